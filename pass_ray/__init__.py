@@ -1,0 +1,40 @@
+"""Patch stitching and low-resolution tumour detection for pathology, on Ray.
+
+Public names load on first use, so that importing this loads neither Ray nor torch.
+"""
+
+from importlib import import_module
+from typing import Any
+
+from pass_ray import settings
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "slic": "kernels.slic",
+    "stitch": "kernels.stitch",
+    "augment": "kernels.augment",
+    "mclbp": "kernels.mclbp",
+    "denoise": "kernels.bm3d",
+    "StitchedDataset": "models.dataset",
+    "load_model": "models.loading",
+    "synthesize": "pipelines.synth",
+    **{
+        job: f"pipelines.{job}"
+        for job in ("check", "tile", "train", "sweep", "features", "transfer", "predict")
+    },
+    **dict.fromkeys(settings.__all__, "settings"),
+    **dict.fromkeys(("InputError", "JobError"), "messages"),
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'pass_ray' has no attribute {name!r}")
+    globals()[name] = value = getattr(import_module(f"pass_ray.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted([*_HOMES, "__version__"])

@@ -1,0 +1,69 @@
+from dataclasses import dataclass
+from typing import Literal
+
+from pass_ray.messages import require
+from pass_ray.settings.common import MAX_SIZE, require_choices, require_range, require_several
+
+
+@dataclass(frozen=True, kw_only=True)
+class DescriptorSettings:
+    """How patches become feature vectors."""
+
+    descriptor: str = "mclbp"
+    """mclbp, or any timm model as a frozen encoder."""
+    pooling: Literal["sum", "moment", "fourier"] = "sum"
+    """How mclbp pools the patterns that a turn exchanges."""
+    weights: str = "pretrained"
+    """For an encoder: pretrained, random, or the path of a weights file."""
+    encoder_size: int = 224
+    """The side at which an encoder sees a full-size patch. It sees a half-size one at half that."""
+    size: int | None = None
+    """The side of a full-size patch. By default, the commonest in DATA."""
+    downsample: tuple[int, ...] = (1, 2, 4)
+    """Scales, as how many times smaller than full size. A slide's tiles come from its pyramid."""
+    denoiser: Literal["builtin", "bm3d"] = "builtin"
+    """Our BM3D, or the bm3d package: an extra for non-commercial use only, and far slower."""
+    seed: int = 0
+    """Chooses the noise and the splits."""
+
+    def __post_init__(self) -> None:
+        require_choices(self)
+        require_several(self, "downsample", "sigma")
+        require_range(self, "downsample", 1, 256)
+        require_range(self, "sigma", 0.0, 10.0)
+        require_range(self, "size", 8, MAX_SIZE)
+        require_range(self, "encoder_size", 16, 1024)
+        require_range(self, "seed", 0, 2**32 - 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FeatureSettings(DescriptorSettings):
+    """What `features` computes."""
+
+    sigma: tuple[float, ...] = (0.0,)
+    """Standard deviations of the Gaussian noise to add at each scale, where white is 1."""
+    denoise: bool = False
+    """Denoise each noisy patch with BM3D before describing it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TransferSettings(DescriptorSettings):
+    """The study that `transfer` runs."""
+
+    sigma: tuple[float, ...] = (0.0, 0.2, 0.4, 0.6, 0.8)
+    """Standard deviations of the Gaussian noise on the low-resolution patch, where white is 1."""
+    repeats: int = 10
+    """How many random 2:1 splits to average, if DATA has no splits of its own."""
+    mpp: float | None = None
+    """The µm/px of the patch files, if the manifest has none. The model then knows its field."""
+    positive: str | None = None
+    """The class to detect. By default tumor or, of two, the one other than normal."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_range(self, "repeats", 1, 1000)
+        require_range(self, "mpp", 0.01, 100.0)
+        require(
+            len(self.downsample) > 1 or any(self.sigma),
+            "Give two values of --downsample, or a --sigma above 0.",
+        )

@@ -1,0 +1,74 @@
+from dataclasses import dataclass
+from typing import Literal
+
+from pass_ray.messages import require
+from pass_ray.settings.common import MAX_SIZE, require_choices, require_range
+
+
+@dataclass(frozen=True, kw_only=True)
+class SlideSettings:
+    """What is known about slides, for any job that reads them."""
+
+    annotations: str | None = None
+    """A folder of ASAP XML or QuPath GeoJSON files, each named as its slide."""
+    labels: str | None = None
+    """A CSV whose first two columns are a slide's name and its label, as Camelyon16's is."""
+    class_map: tuple[str, ...] = ()
+    """NAME=CLASS for each annotation group that is not Camelyon's. NAME=ignore leaves it out."""
+    exhaustive: bool = False
+    """All tumour is outlined, so other tissue is normal. Camelyon's slides need no flag."""
+    slide_mpp: float | None = None
+    """The µm/px of slides that state none, or an implausible one."""
+    min_tissue: float = 0.1
+    """Keep a tile if at least this share of it is tissue."""
+    label_threshold: float = 0.75
+    """A tile takes a class that covers at least this share of it. One with any tumour takes
+    no other class."""
+
+    def __post_init__(self) -> None:
+        require_choices(self)
+        require_range(self, "slide_mpp", 0.01, 100.0)
+        require_range(self, "min_tissue", 0.0, 1.0)
+        require_range(self, "label_threshold", 0.001, 1.0)
+        for pair in self.class_map:
+            require(all(pair.rpartition("=")), f"--class-map takes NAME=CLASS, not {pair!r}.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TileSettings(SlideSettings):
+    """How `tile` cuts slides."""
+
+    mpp: float | None = None
+    """The tiles' µm/px: 0.5 unless --level is given. A level within 5% is used as it is."""
+    level: int | None = None
+    """Tile this pyramid level instead, whatever its µm/px."""
+    tile_size: int = 256
+    """A tile's side in pixels."""
+    stride: int | None = None
+    """Pixels from one tile to the next. By default the tile's side."""
+    overlap: int | None = None
+    """Pixels that neighbours share, instead of --stride."""
+    max_per_class: int | None = None
+    """Keep at most this many tiles of each class from each slide, drawn by the seed."""
+    export: Literal["png", "jpg"] | None = None
+    """Write image files. Other jobs need none: they read the slides."""
+    seed: int = 0
+    """Chooses the tiles that --max-per-class keeps."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.mpp is None or self.level is None, "Give --mpp or --level, not both.")
+        require(
+            self.stride is None or self.overlap is None, "Give --stride or --overlap, not both."
+        )
+        require(self.export in (None, "png", "jpg"), "--export takes png or jpg.")
+        require_range(self, "mpp", 0.01, 100.0)
+        require_range(self, "level", 0, 30)
+        require_range(self, "tile_size", 8, MAX_SIZE)
+        require_range(self, "stride", 1, 1_000_000)
+        require_range(self, "overlap", 0, self.tile_size - 1)
+        require_range(self, "max_per_class", 1, 10**9)
+
+    @property
+    def step(self) -> int:
+        return self.stride or self.tile_size - (self.overlap or 0)

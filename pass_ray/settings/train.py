@@ -1,0 +1,102 @@
+from dataclasses import dataclass
+from typing import Literal
+
+from pass_ray.messages import require
+from pass_ray.settings.common import (
+    DeviceOptions,
+    require_range,
+    require_several,
+    require_stitching,
+)
+
+Method = Literal["none", "rec", "slic", "oversample", "cutmix", "mixup", "cutout"]
+RecipeName = Literal["paper", "robust"]
+STITCHING = ("rec", "slic")
+
+
+@dataclass(frozen=True, kw_only=True)
+class LearningSettings:
+    """What a single training and a sweep have in common."""
+
+    per_class: int | Literal["balance"] = 600
+    """How many rows any method but none adds to each class, or balance."""
+    size: int | None = None
+    """The side that patches are resized to. By default the commonest size, at most 512."""
+    epochs: int = 50
+    """Passes over the training rows. The best on validation is kept."""
+    learning_rate: float | None = None
+    """The peak rate. By default the recipe's: 1e-4 for paper, and 1e-3 for robust."""
+    batch_size: int = 32
+    """Rows in each step, over all workers together."""
+    train_per_class: int | None = None
+    """Train on at most this many original patches a class, drawn by the seed."""
+    weights: str = "pretrained"
+    """pretrained (timm's, downloaded once), random, or the path of a weights file."""
+    ordered: tuple[str, ...] = ()
+    """All the classes from low to high, for kappa. Classes that are whole numbers need no list."""
+    mpp: float | None = None
+    """The µm/px of the patch files, if the manifest has none. The model then knows its field."""
+    seed: int = 0
+    """Chooses the hold-out, the subsample, donors, order and augmentation."""
+
+    def __post_init__(self) -> None:
+        require_stitching(self)
+        require_range(self, "size", 32, 4096)
+        require_range(self, "epochs", 1, 10_000)
+        require_range(self, "learning_rate", 1e-9, 1e9)
+        require_range(self, "batch_size", 2, 65_536)
+        require_range(self, "train_per_class", 1, 10**9)
+        require_range(self, "mpp", 0.01, 100.0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainSettings(LearningSettings):
+    """What `train` learns, and how."""
+
+    backbone: str = "efficientnet_b0"
+    """Any timm model. resnet50 means resnet50.tv_in1k, the classic weights."""
+    method: Method = "none"
+    """rec and slic add stitched patches. The controls add as many plain copies: oversample does
+    no more, and cutmix, mixup and cutout also alter each batch."""
+    parts: int = 4
+    """P, the number of donors in each stitched patch."""
+    recipe: RecipeName = "paper"
+    """paper: the stitching paper's. robust: ours, for slides and scanners unseen in training."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SweepSettings(LearningSettings):
+    """The grid that `sweep` trains. The default is the stitching paper's, with a control."""
+
+    backbone: tuple[str, ...] = ("efficientnet_b0", "resnet50")
+    """timm models."""
+    method: tuple[Method, ...] = ("none", "oversample", "rec", "slic")
+    """As for train. Only rec and slic run once for each P."""
+    parts: tuple[int, ...] = (2, 4, 9)
+    """The values of P."""
+    recipe: tuple[RecipeName, ...] = ("paper",)
+    """As for train."""
+    seeds: int = 3
+    """How many seeds each setting gets, counting up from --seed."""
+    early_stopping: bool = False
+    """Let ASHA stop weak trials. They are marked, and left out of every mean."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_range(self, "seeds", 1, 100)
+        require_several(self, "backbone", "method", "parts", "recipe")
+        require(
+            self.weights in ("pretrained", "random") or len(self.backbone) == 1,
+            "A --weights file suits one --backbone. Name that one.",
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainOptions(DeviceOptions):
+    """Where training runs. A stopped job may resume with other options."""
+
+    workers: int | None = None
+    """Processes that train one model together. By default train takes every GPU that is up, or
+    one CPU process; and each trial of a sweep takes one."""
+    compile: bool = False
+    """Use torch.compile, which pays off on long GPU runs."""

@@ -1,0 +1,76 @@
+import os
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from skimage import data
+
+from pass_ray.cli import main
+from tests.making import free_port, write_patches
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if "PASS_RAY_TEST_DATA" not in os.environ:
+        pytest.skip("PASS_RAY_TEST_DATA does not name the folder of real patches and slides")
+    folder = Path(os.environ["PASS_RAY_TEST_DATA"]).resolve()
+    assert (folder / "crc.csv").exists()
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tissue():
+    return np.ascontiguousarray(data.immunohistochemistry())
+
+
+@pytest.fixture(scope="session")
+def object_store_port(tmp_path_factory):
+    """Points every S3 client at a loopback port, with dummy keys, so that none looks elsewhere."""
+    port = free_port()
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in {
+            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
+            "AWS_ACCESS_KEY_ID": "dummy-id",
+            "AWS_SECRET_ACCESS_KEY": "dummy-secret",
+            "AWS_DEFAULT_REGION": "us-east-1",
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "PASS_RAY_CACHE": str(tmp_path_factory.mktemp("cache")),
+        }.items():
+            patch.setenv(name, value)
+        yield port
+
+
+@pytest.fixture(scope="session")
+def cluster(object_store_port):
+    """The dashboard's address on the one private Ray that the tests share."""
+    import ray
+
+    from pass_ray.pipelines.privacy import environment, private_environment
+
+    path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    with private_environment() as for_init:
+        with environment(for_init | path):
+            context = ray.init("local", num_cpus=2, include_dashboard=True, log_to_driver=False)
+        yield f"http://{context.dashboard_url}"
+        ray.shutdown(wait_for_processes=True)
+
+
+@pytest.fixture
+def command(cluster, capsys):
+    """Run `pass-ray WORDS` on the shared Ray."""
+
+    def run(*words):
+        capsys.readouterr()
+        status = main(list(map(str, words)))
+        printed = capsys.readouterr()
+        return SimpleNamespace(status=status, text=printed.out + printed.err)
+
+    return run
+
+
+@pytest.fixture
+def patches(tmp_path):
+    """Two classes of six patches, without splits."""
+    return write_patches(tmp_path / "data", {"a": 6, "b": 6})
