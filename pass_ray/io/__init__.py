@@ -1,0 +1,1 @@
+"""Files: manifests, images, slides, annotations and run folders."""

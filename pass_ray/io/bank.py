@@ -1,0 +1,46 @@
+"""Decoded patches of one size, kept in blocks that every worker and trial maps into memory.
+
+The system's page cache holds one copy for a whole node, and leaves on disk what does not fit.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from pass_ray.io import storage
+from pass_ray.io.cache import local_copy
+from pass_ray.io.images import Size
+
+_BLOCK_BYTES, _BLOCK_ROWS = 64 << 20, 256
+
+
+@dataclass(frozen=True)
+class PatchBank:
+    """A patch is found by its slot, which `write` returns."""
+
+    folder: str
+    size: Size
+
+    @property
+    def block_rows(self) -> int:
+        return min(max(_BLOCK_BYTES // (3 * self.size[0] * self.size[1]), 1), _BLOCK_ROWS)
+
+    def write(self, block: int, images: Sequence[np.ndarray]) -> range:
+        with storage.writing(self._path(block)) as partial, open(partial, "wb") as file:
+            file.writelines(np.ascontiguousarray(image).data for image in images)
+        return range(block * _BLOCK_ROWS, block * _BLOCK_ROWS + len(images))
+
+    def reader(self) -> Callable[[int], np.ndarray]:
+        """A function from a slot to its read-only pixels."""
+
+        @lru_cache(512)  # Each map holds a file descriptor.
+        def mapped(block: int) -> np.ndarray:
+            pixels = np.asarray(np.memmap(local_copy(self._path(block)), np.uint8, "r"))
+            return pixels.reshape(-1, self.size[1], self.size[0], 3)
+
+        return lambda slot: mapped(slot // _BLOCK_ROWS)[slot % _BLOCK_ROWS]
+
+    def _path(self, block: int) -> str:
+        return storage.join(self.folder, f"{block:07d}.rgb")

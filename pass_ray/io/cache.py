@@ -1,0 +1,46 @@
+"""Local copies of remote files that must be mapped or opened by name, fetched once a node."""
+
+import hashlib
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from filelock import FileLock
+from platformdirs import user_cache_path
+
+from pass_ray.io import storage
+
+_IN_USE_SECONDS = 10  # Time for whoever asked for a file to open it.
+
+
+def local_copy(path: str) -> str:
+    """`path` itself if local. The cache drops its least recently used files past its limit."""
+    if not storage.is_remote(path):
+        return path
+    folder = Path(os.environ.get("PASS_RAY_CACHE") or user_cache_path("pass-ray") / "files")
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    remote = storage.info(path)
+    if not remote.is_file:
+        raise FileNotFoundError(path)
+    key = hashlib.sha256(f"{path}\0{remote.size}\0{remote.mtime_ns}".encode()).hexdigest()[:32]
+    copy = folder / f"{key}{Path(path).suffix}"
+    with FileLock(folder / f".{key[:2]}.lock"):
+        if not copy.exists():
+            _make_room(folder, remote.size)
+            with storage.writing(str(copy)) as partial:
+                storage.copy(path, partial)
+        copy.touch()
+    return str(copy)
+
+
+def _make_room(folder: Path, needed: int) -> None:
+    limit = float(os.environ.get("PASS_RAY_CACHE_GB", "20")) * 1e9
+    files = [file for file in storage.list_files(str(folder)).values() if file.extension != "lock"]
+    used = sum(file.size for file in files)
+    for file in sorted(files, key=lambda file: file.mtime_ns):
+        if used + needed <= limit or time.time() - file.mtime_ns / 1e9 < _IN_USE_SECONDS:
+            return
+        with suppress(FileNotFoundError):
+            os.remove(file.path)  # Whoever has it open keeps reading it.
+        used -= file.size

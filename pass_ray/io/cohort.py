@@ -1,0 +1,232 @@
+"""A folder or table of slides, with what is known of each: id, label, split, group, outlines."""
+
+import hashlib
+import re
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from typing import Any
+
+import openslide
+import pandas as pd
+import shapely
+
+from pass_ray.io import storage
+from pass_ray.io.annotations import ANNOTATION_SUFFIXES, KNOWN_NAMES, Outlines, read_outlines
+from pass_ray.io.folders import users_files
+from pass_ray.io.images import IMAGE_SUFFIXES, UnreadableError
+from pass_ray.io.manifest import fingerprint, read_table, refuse_leaks, tidy_columns
+from pass_ray.io.names import NORMAL, TRAIN, TUMOR
+from pass_ray.io.run import read_record
+from pass_ray.io.slides import BLOCK, Slide
+from pass_ray.io.tables import read_csv
+from pass_ray.messages import counted, name_some, require, say
+from pass_ray.settings.slides import SlideSettings
+
+SLIDE_SUFFIXES = (
+    ".svs",
+    ".tif",
+    ".tiff",
+    ".ndpi",
+    ".scn",
+    ".mrxs",
+    ".bif",
+    ".vms",
+    ".vmu",
+    ".svslide",
+    ".dcm",
+    ".czi",
+)
+_CAMELYON16 = re.compile(r"(normal|tumor|test)_\d{3}", re.IGNORECASE)
+_CAMELYON17 = re.compile(r"(patient_\d{3})_node_\d")
+_PARTLY_ANNOTATED = {
+    "test_114",
+    *(
+        f"tumor_{n:03d}"
+        for n in (10, 15, 18, 20, 25, 29, 33, 34, 44, 46, 51, 54, 55, 56, 67, 79, 85, 92, 95, 110)
+    ),
+}
+
+
+@dataclass(frozen=True)
+class SlideEntry:
+    """With `exhaustive` outlines, all other tissue is known to be normal."""
+
+    id: str
+    path: str
+    label: str
+    split: str
+    group: str
+    mpp: float | None
+    outlines: Outlines | None
+    exhaustive: bool
+
+
+def read_cohort(source: str, settings: SlideSettings) -> tuple[list[SlideEntry], str]:
+    """The slides in a file, a folder or a table, and a fingerprint of all that was read."""
+    rows = _listed(source)
+    names = [PurePosixPath(path).stem for path in rows["path"]]
+    if settings.labels:
+        known = _slide_labels(settings.labels)
+        rows["label"] = [
+            known.get(name.lower(), label) for name, label in zip(names, rows["label"], strict=True)
+        ]
+        require(
+            known.keys() & set(map(str.lower, names)),
+            f"{settings.labels} names none of the slides.",
+        )
+    files = _annotation_files(rows, settings.annotations) if settings.annotations else {}
+    entries = [_entry(row, files.get(row["id"]), settings) for row in rows.to_dict("records")]
+    if settings.annotations:
+        _require_outlines(entries)
+    table = pd.DataFrame([{**vars(entry), "outlines": None} for entry in entries])
+    refuse_leaks(table)
+    digest = hashlib.sha256(fingerprint(table).encode())
+    for entry in entries:
+        digest.update(bytes([entry.exhaustive]))
+        for name, area in (entry.outlines or Outlines()).areas.items():
+            digest.update(name.encode() + shapely.to_wkb(area))
+    return entries, digest.hexdigest()
+
+
+def holds_slides(source: str) -> bool:
+    """Whether `source` gives slides rather than patches. A TIFF may be either."""
+    require(storage.exists(source), f"{source} does not exist.")
+    known = SLIDE_SUFFIXES + IMAGE_SUFFIXES
+    if storage.is_folder(source):
+        files = [] if read_record(source) else users_files(source, known)
+        paths = [storage.join(source, file) for file in files]
+    elif source.lower().endswith(known):
+        paths = [source]
+    else:
+        rows = tidy_columns(read_table(source, ("path",)), storage.parent(source), source)
+        paths = [] if "box_size" in rows else rows["path"].tolist()
+    candidates = [path for path in paths if path.lower().endswith(SLIDE_SUFFIXES)]
+    if any(not path.lower().endswith(IMAGE_SUFFIXES) for path in candidates):
+        return True
+    for path in candidates[:3]:
+        with suppress(UnreadableError):
+            sizes = Slide(path).sizes
+            return len(sizes) > 1 or max(sizes[0]) > BLOCK
+    return False
+
+
+def _listed(source: str) -> pd.DataFrame:
+    require(storage.exists(source), f"{source} does not exist.")
+    folder = storage.parent(source)
+    if storage.is_folder(source):
+        folder, paths = source, _one_file_each(source, users_files(source, SLIDE_SUFFIXES))
+        require(paths, f"{source} holds no slides ({', '.join(SLIDE_SUFFIXES)}).")
+        rows = pd.DataFrame({"path": paths})
+    elif source.lower().endswith(SLIDE_SUFFIXES):
+        rows = pd.DataFrame({"path": [storage.name(source)]})
+    else:
+        rows = read_table(source, ("path",))
+    has_ids = "id" in rows
+    rows = tidy_columns(rows, folder, source)
+    if not has_ids:  # The file's stem, or the whole path as written where stems clash.
+        stems = [PurePosixPath(path).stem for path in rows["path"]]
+        uses = Counter(map(str.lower, stems))
+        rows["id"] = [
+            stem if uses[stem.lower()] == 1 else path
+            for stem, path in zip(stems, rows["id"], strict=True)
+        ]
+    repeated = rows["id"][rows["id"].duplicated() | rows["path"].duplicated()]
+    require(repeated.empty, f"{source} lists {name_some(repeated)} more than once.")
+    return rows
+
+
+def _one_file_each(folder: str, paths: list[str]) -> list[str]:
+    """A DICOM slide is a series of files, any of which opens it all."""
+
+    def identity(path: str) -> object:
+        if not path.lower().endswith(".dcm"):
+            return path
+        try:
+            with openslide.OpenSlide(storage.join(folder, path)) as slide:
+                return storage.parent(path), slide.properties["dicom.SeriesInstanceUID"]
+        except (openslide.OpenSlideError, KeyError):
+            return path  # Rejected later, with the reason.
+
+    return sorted({identity(path): path for path in reversed(paths)}.values())
+
+
+def _slide_labels(path: str) -> dict[str, str]:
+    """Labels by lower-case stem, from a CSV's first two columns, as in Camelyon16's lists."""
+    require(storage.exists(path), f"--labels {path} does not exist.")
+    rows = read_csv(path, ())
+    pairs = [
+        tuple(rows.columns[:2]),
+        *rows.iloc[:, :2].itertuples(index=False),
+    ]  # The header is optional.
+    require(len(pairs[0]) == 2, f"{path} needs two columns: the slide's name and its label.")
+    suffix = re.compile(f"({'|'.join(map(re.escape, SLIDE_SUFFIXES))})$")
+    spelling = {label.lower(): label for _, label in pairs}  # A first row came back in lower case.
+    return {
+        suffix.sub("", storage.name(name).lower()): spelling[label.lower()] for name, label in pairs
+    }
+
+
+def _annotation_files(rows: pd.DataFrame, folder: str) -> dict[str, str]:
+    """Each slide's file: the one with its stem or name, in like folders if that is not enough."""
+    require(storage.is_folder(folder), f"--annotations {folder} is not a folder.")
+    by_name: dict[str, list[tuple[str, PurePosixPath]]] = {}
+    for name, path in zip(rows["id"], map(PurePosixPath, rows["path"]), strict=True):
+        for key in {path.stem.lower(), path.name.lower()}:
+            by_name.setdefault(key, []).append((name, path))
+    files: dict[str, str] = {}
+    for file in map(PurePosixPath, users_files(folder, ANNOTATION_SUFFIXES)):
+        slides = by_name.get(file.stem.lower(), [])
+        require(slides, f"The annotation file {file} matches no slide. Rename it, or move it away.")
+        if len(slides) > 1:
+            slides = [slide for slide in slides if slide[1].parent.name == file.parent.name]
+        require(
+            len(slides) == 1,
+            f"{file} could be for several slides. Put it in a folder named as its slide's is.",
+        )
+        require(slides[0][0] not in files, f"The slide {slides[0][0]} has two annotation files.")
+        files[slides[0][0]] = storage.join(folder, str(file))
+    return files
+
+
+def _entry(row: dict[Any, Any], annotation: str | None, settings: SlideSettings) -> SlideEntry:
+    stem = PurePosixPath(row["path"]).stem.lower()
+    sixteen, seventeen = _CAMELYON16.fullmatch(stem), _CAMELYON17.fullmatch(stem)
+    kind = sixteen[1] if sixteen else ""
+    require(
+        not (kind == "test" and row["split"] == TRAIN),
+        f"{row['id']} is a Camelyon16 test slide, so it can't be in train.",
+    )
+    label = KNOWN_NAMES.get(row["label"].lower(), row["label"])
+    stated = str(row.get("exhaustive", "")).lower()
+    require(
+        stated in ("", "yes", "no", "true", "false", "1", "0"),
+        f"`exhaustive` must be yes or no, not {stated!r}.",
+    )
+    by_default = bool(settings.exhaustive or sixteen or seventeen) and stem not in _PARTLY_ANNOTATED
+    mpp = pd.to_numeric(row.get("mpp", ""), errors="coerce")
+    require(
+        mpp > 0 or str(row.get("mpp", "")) in ("", "nan"),
+        f"{row['id']}'s mpp must be a number like 0.5.",
+    )
+    class_map = {
+        name.lower(): to for name, _, to in (pair.rpartition("=") for pair in settings.class_map)
+    }
+    return SlideEntry(
+        id=row["id"],
+        path=row["path"],
+        label=label or (kind if kind == NORMAL or (kind == TUMOR and settings.annotations) else ""),
+        split=row["split"] or ("test" if kind == "test" else TRAIN),
+        group=row["group"] or (seventeen[1] if seventeen else row["id"]),
+        mpp=float(mpp) if mpp > 0 else None,
+        outlines=read_outlines(annotation, class_map) if annotation else None,
+        exhaustive=stated in ("yes", "true", "1") if stated else by_default,
+    )
+
+
+def _require_outlines(entries: list[SlideEntry]) -> None:
+    bare = [e.id for e in entries if e.label == TUMOR and not (e.outlines and e.outlines.areas)]
+    require(not bare, f"These tumour slides have no outlines in --annotations: {name_some(bare)}.")
+    if unknown := [entry.id for entry in entries if not entry.outlines and not entry.label]:
+        say(f"{counted(len(unknown), 'slide')} will be unlabelled: {name_some(unknown)}")

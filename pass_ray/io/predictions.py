@@ -1,0 +1,51 @@
+"""predictions.parquet: a row for each patch, with a probability for each of the model's classes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pyarrow import parquet
+
+from pass_ray.io import storage
+
+PREDICTIONS_FILE = "predictions.parquet"
+PREDICTION_SCHEMA = pa.schema(
+    [
+        *((name, pa.string()) for name in ("id", "split", "group", "label", "predicted")),
+        ("probabilities", pa.list_(pa.float32())),
+    ]
+)
+
+
+def prediction_table(
+    rows: pd.DataFrame,
+    probabilities: np.ndarray,
+    classes: Sequence[str],
+    schema: pa.Schema = PREDICTION_SCHEMA,
+) -> pa.Table:
+    """Any further columns of `schema` come from `rows`."""
+    offsets = np.arange(len(rows) + 1, dtype=np.int32) * len(classes)
+    made = {
+        "predicted": pa.array(classes).take(probabilities.argmax(1)),
+        "probabilities": pa.ListArray.from_arrays(
+            offsets, probabilities.astype(np.float32).ravel()
+        ),
+    }
+    columns = [made[name] if name in made else pa.array(rows[name]) for name in schema.names]
+    return pa.table(columns, schema.names).cast(schema)
+
+
+def write_predictions(path: str, table: pa.Table) -> None:
+    with storage.writing(path) as partial:
+        parquet.write_table(table, partial)
+
+
+def read_predictions(path: str, columns: Sequence[str], where: Any = None) -> pa.Table:
+    with storage.open_file(path) as file:
+        return parquet.read_table(file, columns=[*columns, "probabilities"], filters=where)
+
+
+def probabilities_of(table: pa.Table) -> np.ndarray:
+    return table["probabilities"].combine_chunks().flatten().to_numpy().reshape(len(table), -1)

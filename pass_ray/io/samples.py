@@ -1,0 +1,75 @@
+"""The demo's input, cut from the one picture of tissue that scikit-image ships.
+
+Its labels are made up: the brownest crops are called tumor, and the palest normal.
+"""
+
+import json
+
+import numpy as np
+import shapely
+import tifffile
+from skimage import color, data
+
+from pass_ray.io import storage
+from pass_ray.io.images import encode, resize
+from pass_ray.io.names import NORMAL, TUMOR
+from pass_ray.kernels.seeds import generator
+
+DEMO_MPP = 0.5
+_SIDE, _STRIDE, _PER_CLASS = 128, 32, 48
+
+
+def write_demo_input(folder: str) -> None:
+    """Write patches/, and in slides/ and annotations/ a mosaic of them with one outlined lesion."""
+    outlines = storage.join(folder, "annotations", "mosaic.geojson")
+    if storage.exists(outlines):  # It is written last. Rewriting would look like changed input.
+        return
+    tissue = data.immunohistochemistry()
+    starts = range(0, len(tissue) - _SIDE + 1, _STRIDE)
+    crops = [tissue[y : y + _SIDE, x : x + _SIDE] for y in starts for x in starts]
+    crops.sort(key=lambda crop: color.rgb2hed(crop[::4, ::4])[..., 2].mean())
+    classes = {NORMAL: crops[:_PER_CLASS], TUMOR: crops[-_PER_CLASS:]}
+    for label, same in classes.items():
+        for index, crop in enumerate(same):
+            storage.write_bytes(
+                storage.join(folder, "patches", label, f"{index}.png"), encode(crop, "png")
+            )
+    mosaic, lesion, rng = np.full((18 * _SIDE, 24 * _SIDE, 3), 244, np.uint8), [], generator("demo")
+    for row, column in np.ndindex(18, 24):
+        if np.hypot((row - 8.5) / 8, (column - 11.5) / 11) < 1:
+            label = TUMOR if np.hypot(row - 7, column - 15) < 3.6 else NORMAL
+            y, x = row * _SIDE, column * _SIDE
+            crop = classes[label][rng.integers(_PER_CLASS)]
+            mosaic[y : y + _SIDE, x : x + _SIDE] = np.rot90(crop, int(rng.integers(4)))
+            lesion += [shapely.box(x, y, x + _SIDE, y + _SIDE)] * (label == TUMOR)
+    with storage.writing(storage.join(folder, "slides", "mosaic.tif")) as partial:
+        write_pyramid(partial, mosaic, DEMO_MPP)
+    geometry = shapely.geometry.mapping(shapely.union_all(lesion))
+    feature = {
+        "type": "Feature",
+        "geometry": geometry,
+        "properties": {"classification": {"name": "Tumor"}},
+    }
+    storage.write_bytes(outlines, json.dumps(feature).encode())
+
+
+def write_pyramid(
+    path: str,
+    image: np.ndarray,
+    mpp: float | None,
+    downsamples: tuple[int, ...] = (1, 2, 4),
+    compression: str = "jpeg",
+) -> None:
+    """A tiled TIFF that OpenSlide opens."""
+    with tifffile.TiffWriter(path) as tiff:
+        for downsample in downsamples:
+            tiff.write(
+                resize(image, (image.shape[1] // downsample, image.shape[0] // downsample)),
+                tile=(256, 256),
+                compression=compression,
+                photometric="rgb",
+                subfiletype=int(downsample > 1),
+                resolution=(1e4 / mpp / downsample,) * 2 if mpp else None,
+                resolutionunit="CENTIMETER" if mpp else None,
+                metadata=None,
+            )

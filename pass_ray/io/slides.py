@@ -1,0 +1,152 @@
+"""One slide: its scale, and its pixels at any scale, read in blocks."""
+
+import math
+from collections.abc import Iterator
+from functools import lru_cache
+
+import numpy as np
+import openslide
+
+from pass_ray.io import storage
+from pass_ray.io.cache import local_copy
+from pass_ray.io.images import Size, UnreadableError, resize
+from pass_ray.io.readers import Reader, fastest_reader
+
+LEVEL_TOLERANCE = 0.05  # A level this near the scale asked for is used as it is.
+BLOCK = 2048
+_PLAUSIBLE_MPP = (0.05, 10)  # Beyond these lie printers' defaults, such as 72 dpi.
+_DAMAGED_TINT = (150, 100, 160)  # Counts as tissue, so that the loss is counted when it is read.
+_READ_ERRORS = (openslide.OpenSlideError, RuntimeError, ValueError)
+
+
+@lru_cache(4)
+def open_slide(path: str) -> "Slide":
+    """A worker's slides stay open from one task to the next."""
+    return Slide(path)
+
+
+class Slide:
+    """Sizes and positions are level-0 pixels. `bounds` is the scanned (x, y, width, height)."""
+
+    def __init__(self, path: str) -> None:
+        if storage.is_remote(path) and path.lower().endswith((".mrxs", ".dcm", ".vms", ".vmu")):
+            raise UnreadableError("a slide in several files must be on a disk, not object storage")
+        if not storage.exists(path):
+            raise UnreadableError("no such file")
+        path = local_copy(path)
+        try:
+            with openslide.OpenSlide(path) as slide:
+                self.properties = dict(slide.properties)
+                self.sizes, self.downsamples = slide.level_dimensions, slide.level_downsamples
+                self.reader: Reader = fastest_reader(path, slide)
+        except openslide.OpenSlideUnsupportedFormatError:
+            raise UnreadableError(
+                "not a slide that OpenSlide can open; if it is an untiled TIFF, convert it with "
+                "`vips tiffsave IN OUT --tile --pyramid --compression jpeg`"
+            ) from None
+        except _READ_ERRORS as error:
+            raise UnreadableError(f"damaged or unsupported: {error}") from None
+        whole = dict(zip(("x", "y", "width", "height"), (0, 0, *self.sizes[0]), strict=True))
+        self.bounds = tuple(
+            int(self.properties.get(f"openslide.bounds-{name}", at)) for name, at in whole.items()
+        )
+
+    def mpp(self) -> float:
+        """The µm/px that the file states. It is never guessed from the objective."""
+        x, y = (float(self.properties.get(f"openslide.mpp-{axis}", "nan")) for axis in "xy")
+        if _PLAUSIBLE_MPP[0] <= x <= _PLAUSIBLE_MPP[1] and not abs(y / x - 1) > LEVEL_TOLERANCE:
+            return x
+        stated = "no µm/px" if math.isnan(x) else f"an implausible {x:.4g} by {y:.4g} µm/px"
+        raise UnreadableError(f"the file states {stated}; give --slide-mpp")
+
+    def snapped(self, downsample: float) -> float:
+        """The downsample of a level within tolerance, or else `downsample` itself."""
+        nearest = min(self.downsamples, key=lambda each: abs(each / downsample - 1))
+        return nearest if abs(nearest / downsample - 1) <= LEVEL_TOLERANCE else downsample
+
+    def level_for(self, downsample: float) -> int:
+        """The coarsest level that is fine enough."""
+        fine = [each <= downsample * (1 + LEVEL_TOLERANCE) for each in self.downsamples]
+        return max(sum(fine) - 1, 0)
+
+    def read_boxes(
+        self, corners: np.ndarray, extent: int, size: Size
+    ) -> Iterator[tuple[int, np.ndarray | UnreadableError]]:
+        """(index, pixels or fault) for the square at each (x, y), in the order that reads best."""
+        level = self.level_for(extent / max(size))
+        side = max(1, round(extent / self.downsamples[level]))
+        corners = np.rint(corners / self.downsamples[level]).astype(np.int64)
+        blocks: dict[tuple[int, int], list[int]] = {}
+        for index, (x, y) in enumerate((corners // BLOCK).tolist()):
+            blocks.setdefault((y, x), []).append(index)
+        for members in blocks.values():
+            yield from self._read_near(level, corners, members, side, size)
+
+    def _read_near(
+        self, level: int, corners: np.ndarray, members: list[int], side: int, size: Size
+    ) -> Iterator[tuple[int, np.ndarray | UnreadableError]]:
+        """Read neighbours in one call if they fill most of it, and else, or on damage, halve."""
+        start = corners[members].min(0)
+        width, height = (corners[members].max(0) + side - start).tolist()
+        if len(members) == 1 or (
+            len(members) * side * side >= 0.8 * width * height and side <= BLOCK
+        ):
+            try:
+                if side > 2 * BLOCK:
+                    yield members[0], self._shrunk(level, (*start.tolist(), side, side), size, None)
+                    return
+                region = self._region(level, int(start[0]), int(start[1]), width, height)
+            except _READ_ERRORS as error:
+                if len(members) == 1:
+                    yield members[0], UnreadableError(f"damaged tile: {error}")
+                    return
+            else:
+                for index, (x, y) in zip(members, (corners[members] - start).tolist(), strict=True):
+                    yield index, resize(region[y : y + side, x : x + side], size)
+                return
+        members = sorted(members, key=lambda index: corners[index, int(height >= width)])
+        for half in (members[: len(members) // 2], members[len(members) // 2 :]):
+            yield from self._read_near(level, corners, half, side, size)
+
+    def thumbnail(self, downsample: float) -> np.ndarray:
+        """The scanned area, about `downsample` times smaller."""
+        level = self.level_for(downsample)
+        x, y, width, height = (round(at / self.downsamples[level]) for at in self.bounds)
+        size = (
+            max(1, round(self.bounds[2] / downsample)),
+            max(1, round(self.bounds[3] / downsample)),
+        )
+        return self._shrunk(level, (x, y, max(width, 1), max(height, 1)), size, _DAMAGED_TINT)
+
+    def _shrunk(
+        self, level: int, box: tuple[int, ...], size: Size, damaged: tuple[int, ...] | None
+    ) -> np.ndarray:
+        """`box` at `size`, by halves, so that memory is flat even where there is no pyramid."""
+        axis = int(box[3] > box[2])
+        length, divisible = box[2 + axis], size[axis] > 1
+        if length <= BLOCK or not divisible:
+            try:
+                return resize(self._region(level, *box), size)
+            except _READ_ERRORS:
+                if damaged is None:
+                    raise
+                if length <= 64 or not divisible:
+                    return np.full((size[1], size[0], 3), damaged, np.uint8)
+        pixels = size[axis] // 2
+        cut, halves = round(length * pixels / size[axis]), []
+        for offset, span, share in ((0, cut, pixels), (cut, length - cut, size[axis] - pixels)):
+            half = list(box)
+            half[axis], half[2 + axis] = box[axis] + offset, span
+            shape = (size[0], share) if axis else (share, size[1])
+            halves.append(self._shrunk(level, tuple(half), shape, damaged))
+        return np.concatenate(halves, 1 - axis)
+
+    def _region(self, level: int, x: int, y: int, width: int, height: int) -> np.ndarray:
+        """White beyond the level's right and lower edges."""
+        inside = min(width, self.sizes[level][0] - x), min(height, self.sizes[level][1] - y)
+        if inside == (width, height):
+            return self.reader.read(level, x, y, width, height)
+        region = np.full((height, width, 3), 255, np.uint8)
+        if min(inside) > 0:
+            region[: inside[1], : inside[0]] = self.reader.read(level, x, y, *inside)
+        return region

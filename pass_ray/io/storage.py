@@ -1,0 +1,148 @@
+"""Files on a local disk, s3:// or gs://, all named by plain strings."""
+
+import os
+import posixpath
+import tempfile
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+from typing import BinaryIO
+
+from pyarrow import fs
+
+from pass_ray.messages import require
+
+PathLike = str | os.PathLike[str]
+PARTIAL_SUFFIX = ".pass-ray-partial"
+
+join = posixpath.join
+parent = posixpath.dirname
+name = posixpath.basename
+
+
+def is_remote(path: str) -> bool:
+    return "://" in path
+
+
+def absolute(path: PathLike) -> str:
+    text = os.fspath(path)
+    if not is_remote(text):
+        return Path(text).expanduser().resolve().as_posix()
+    _split_uri(text)
+    return text.rstrip("/")
+
+
+def _split_uri(uri: str) -> tuple[str, str, str]:
+    scheme, inner = uri.split("://", 1)
+    bucket = inner.split("/", 1)[0]
+    require(scheme in ("s3", "gs"), f"{scheme}:// is not supported. Use a path, s3:// or gs://.")
+    require(
+        "@" not in bucket and ":" not in bucket and "?" not in inner,
+        f"Give {scheme}://BUCKET/KEY alone. Put keys and the endpoint in the environment.",
+    )
+    return scheme, bucket, inner
+
+
+@cache
+def _bucket(scheme: str, bucket: str) -> fs.FileSystem:
+    return fs.FileSystem.from_uri(f"{scheme}://{bucket}")[0]
+
+
+def locate(path: str) -> tuple[fs.FileSystem, str]:
+    """The file system that holds `path`, and its name there."""
+    if not is_remote(path):
+        return fs.LocalFileSystem(), path
+    scheme, bucket, inner = _split_uri(path)
+    return _bucket(scheme, bucket), inner
+
+
+def info(path: str) -> fs.FileInfo:
+    system, inner = locate(path)
+    return system.get_file_info(inner)
+
+
+def exists(path: str) -> bool:
+    return bool(info(path).type != fs.FileType.NotFound)
+
+
+def is_folder(path: str) -> bool:
+    return bool(info(path).type == fs.FileType.Directory)
+
+
+def list_files(folder: str, recursive: bool = True) -> dict[str, fs.FileInfo]:
+    """The files under `folder`, sorted, by their paths from it."""
+    system, inner = locate(folder)
+    found = system.get_file_info(fs.FileSelector(inner, allow_not_found=True, recursive=recursive))
+    start = len(inner.rstrip("/")) + 1
+    return dict(sorted((file.path[start:], file) for file in found if file.is_file))
+
+
+def stamps(paths: Sequence[str]) -> Iterator[tuple[int, int] | None]:
+    """Each file's size and modification time, or None if it is missing."""
+    listing = cache(lambda folder: list_files(folder, recursive=False))  # One request for 1,000.
+    for path in paths:
+        if is_remote(path):
+            file = listing(parent(path)).get(name(path))
+            yield None if file is None else (file.size, file.mtime_ns)
+        else:
+            try:
+                status = os.stat(path)
+                yield status.st_size, status.st_mtime_ns
+            except (OSError, ValueError):
+                yield None
+
+
+def open_file(path: str) -> BinaryIO:
+    if not is_remote(path):
+        return open(path, "rb")
+    system, inner = locate(path)
+    file: BinaryIO = system.open_input_file(inner)
+    return file
+
+
+def read_bytes(path: str) -> bytes:
+    with open_file(path) as file:
+        return file.read()
+
+
+@contextmanager
+def writing(path: str) -> Iterator[str]:
+    """A local file to fill. It then appears at `path` whole, or not at all."""
+    folder = tempfile.gettempdir() if is_remote(path) else parent(path)
+    os.makedirs(folder, exist_ok=True)
+    partial = join(folder, f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
+    try:
+        yield partial
+        if is_remote(path):
+            copy(partial, path)
+        else:
+            os.replace(partial, path)
+    finally:
+        with suppress(FileNotFoundError):
+            os.remove(partial)
+
+
+def write_bytes(path: str, content: bytes) -> None:
+    with writing(path) as partial:
+        Path(partial).write_bytes(content)
+
+
+def copy(source: str, target: str) -> None:
+    (source_system, source), (target_system, target) = locate(source), locate(target)
+    fs.copy_files(
+        source, target, source_filesystem=source_system, destination_filesystem=target_system
+    )
+
+
+def remove(path: str) -> None:
+    system, inner = locate(path)
+    with suppress(FileNotFoundError):
+        system.delete_file(inner)
+
+
+def remove_folder(path: str) -> None:
+    system, inner = locate(path)
+    with suppress(FileNotFoundError):
+        system.delete_dir(inner)

@@ -1,0 +1,169 @@
+"""A slide becomes labelled boxes."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import shapely
+
+from pass_ray.io.annotations import IGNORE, coverage
+from pass_ray.io.cohort import SlideEntry
+from pass_ray.io.images import UnreadableError
+from pass_ray.io.manifest import TEXT_COLUMNS
+from pass_ray.io.names import NORMAL, TUMOR
+from pass_ray.io.slides import BLOCK, Slide, open_slide
+from pass_ray.kernels.seeds import generator
+from pass_ray.kernels.tissue import covered_share, is_dark_field, tissue_mask
+from pass_ray.settings.slides import TileSettings
+
+TILE_SCHEMA = pa.schema(
+    [
+        *((name, pa.string()) for name in (*TEXT_COLUMNS, "slide")),
+        *((name, pa.int64()) for name in ("x", "y", "extent", "box_size")),
+        *((name, pa.float64()) for name in ("mpp", "tissue", "tumor")),
+    ]
+)
+SLIDES_FILE = "slides.csv"
+MAX_TILES = 20_000_000
+_MASK_SIDE = 4096
+_MOST_ENLARGED = 0.45  # A 20x scan may stand in for 40x, but no more.
+
+
+@dataclass(frozen=True)
+class Survey:
+    """A slide's tiles, and what they were chosen from. `record` is its row of slides.csv."""
+
+    tiles: pd.DataFrame
+    record: dict[str, Any]
+    thumbnail: np.ndarray
+    tissue: np.ndarray
+    bounds: tuple[int, ...]
+    areas: dict[str, shapely.Geometry]
+    step: float
+
+
+def survey(entry: SlideEntry, settings: TileSettings) -> Survey:
+    """Raises UnreadableError, with the cure, for a slide that can't be tiled as asked."""
+    slide = open_slide(entry.path)
+    downsample, slide_mpp = _scale(slide, entry, settings)
+    extent = round(settings.tile_size * downsample)
+    # Whole pixels of the level that is read, so that the grid lines up with the file's tiles.
+    level = slide.level_for(downsample)
+    step = (
+        max(1, round(settings.step * downsample / slide.downsamples[level]))
+        * slide.downsamples[level]
+    )
+    left, top, width, height = slide.bounds
+    if width * height / step**2 > MAX_TILES:
+        raise UnreadableError(f"it would make over {MAX_TILES:,} tiles; raise --stride or --mpp")
+    shrink = max(1, extent / 16, max(width, height) / _MASK_SIDE)
+    thumbnail = slide.thumbnail(shrink)
+    if is_dark_field(thumbnail):
+        raise UnreadableError(
+            "its background is black, as in fluorescence; only brightfield is supported"
+        )
+    tissue = tissue_mask(thumbnail)
+    xs, ys = (
+        _starts(start, length, extent, step) for start, length in ((left, width), (top, height))
+    )
+    across, down = tissue.shape[1] / width, tissue.shape[0] / height
+    shares = covered_share(
+        tissue, (xs - left) * across, (ys - top) * down, extent * across, extent * down
+    )
+    corners, shares = np.stack(np.meshgrid(xs, ys), -1).reshape(-1, 2), shares.ravel()
+
+    areas = entry.outlines.on_slide(slide.bounds) if entry.outlines else {}
+    covered = {name: coverage(area, corners, extent) for name, area in areas.items()}
+    labels, tumor = _labels(entry, covered, len(corners), settings.label_threshold)
+    kept = (shares >= settings.min_tissue) | ((tumor > 0) & (shares > 0))
+    x, y = corners[kept].T
+    tiles = pd.DataFrame(
+        {"x": x, "y": y, "label": labels[kept], "tissue": shares[kept], "tumor": tumor[kept]}
+    )
+    tiles = _in_block_order(_capped(tiles, entry.id, settings), BLOCK * downsample)
+    tiles = tiles.assign(
+        id=[f"{entry.id}/{y:06d}_{x:06d}" for x, y in zip(tiles["x"], tiles["y"], strict=True)],
+        path=entry.path,
+        split=entry.split,
+        group=entry.group,
+        slide=entry.id,
+        extent=extent,
+        box_size=settings.tile_size,
+        mpp=slide_mpp * extent / settings.tile_size if slide_mpp else np.nan,
+    )
+    record = {
+        "status": "ok" if len(tiles) else "no tissue",
+        "tiles": len(tiles),
+        "width": width,
+        "height": height,
+        "slide_mpp": slide_mpp,
+        "level": level,
+        "reader": slide.reader.name,
+        "strays": entry.outlines.strays if entry.outlines else 0,
+    }
+    return Survey(tiles, record, thumbnail, tissue, slide.bounds, areas, step)
+
+
+def _scale(slide: Slide, entry: SlideEntry, settings: TileSettings) -> tuple[float, float | None]:
+    """Level-0 pixels to a tile's pixel, and the slide's µm/px if it is known."""
+    try:
+        slide_mpp = entry.mpp or slide.mpp()
+    except UnreadableError as error:
+        if settings.slide_mpp is None and settings.level is None:
+            raise UnreadableError(f"{error}, or tile by --level") from None
+        slide_mpp = settings.slide_mpp or 0
+    if settings.level is not None:
+        if settings.level >= len(slide.downsamples):
+            raise UnreadableError(
+                f"its last level is {len(slide.downsamples) - 1}; lower --level, or use --mpp"
+            )
+        return slide.downsamples[settings.level], slide_mpp or None
+    wanted = (settings.mpp or 0.5) / slide_mpp
+    if wanted < _MOST_ENLARGED:
+        raise UnreadableError(f"it was scanned at only {slide_mpp:.3g} µm/px; raise --mpp")
+    return slide.snapped(wanted), slide_mpp
+
+
+def _starts(start: int, length: int, extent: int, step: float) -> np.ndarray:
+    """A grid from the file's own origin, so that it lines up with the file's tiles."""
+    first = int(start // step)
+    last = max(first, int(np.ceil((start + length - extent) / step - 0.01)))
+    return np.rint(np.arange(first, last + 1) * step).astype(np.int64)
+
+
+def _labels(
+    entry: SlideEntry, covered: dict[str, np.ndarray], count: int, threshold: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each tile's label, and its share of tumour: NaN where nothing says."""
+    if entry.outlines is None:
+        return np.full(count, entry.label, object), np.full(
+            count, 0 if entry.label == NORMAL else np.nan
+        )
+    tumor = covered.get(TUMOR, np.zeros(count))
+    if entry.exhaustive or entry.label == NORMAL:
+        others = sum((share for name, share in covered.items() if name != NORMAL), np.zeros(count))
+        covered = {**covered, NORMAL: 1 - others}
+    labels = np.full(count, "", object)
+    claims = {name: share >= threshold - 1e-9 for name, share in covered.items()}
+    disputed = sum(claims.values(), np.zeros(count)) > 1
+    for name, claim in claims.items():
+        if name != IGNORE:
+            labels[claim & ~disputed & ((tumor == 0) | (name == TUMOR))] = name
+    return labels, tumor
+
+
+def _capped(tiles: pd.DataFrame, slide: str, settings: TileSettings) -> pd.DataFrame:
+    if settings.max_per_class is None:
+        return tiles
+    draws = pd.Series(generator(settings.seed, slide).random(len(tiles)))
+    return tiles[draws.groupby(tiles["label"]).rank() <= settings.max_per_class]
+
+
+def _in_block_order(tiles: pd.DataFrame, block: float) -> pd.DataFrame:
+    """Consecutive rows then share a block, which is read in one call."""
+    order = np.lexsort(
+        (tiles["x"], tiles["y"], (tiles["x"] + 1) // block, (tiles["y"] + 1) // block)
+    )
+    return tiles.iloc[order].reset_index(drop=True)
