@@ -1,0 +1,1 @@
+"""Learning and scoring. Nothing here needs Ray."""

@@ -1,0 +1,131 @@
+"""Rows to probabilities, at one scale or from coarse to fine."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import product
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pass_ray.io import storage
+from pass_ray.io.patches import read_scales, row_batches, scaled
+from pass_ray.io.run import Run
+from pass_ray.messages import require
+from pass_ray.models.lesions import grid_cells
+from pass_ray.models.loading import from_saved
+from pass_ray.models.saved import MODEL_FOLDER, read_model, write_model
+from pass_ray.settings import PredictSettings
+
+_PIXELS_AT_ONCE = 8 << 20
+
+
+@dataclass
+class Scan:
+    """The rows that could be read, each with the `downsample` of its probabilities."""
+
+    rows: pd.DataFrame
+    probabilities: np.ndarray
+    rejected: dict[str, str] = field(default_factory=dict)
+    counts: Counter[str] = field(default_factory=Counter)
+
+
+def scales_for(card: dict[str, Any], settings: PredictSettings) -> tuple[int, int]:
+    """The downsample to read all rows at, and the model's finest. Refuses what it can't do."""
+    if card["kind"] == "cnn":
+        require(
+            not (settings.cascade or settings.sigma or (settings.downsample or 1) > 1),
+            "--cascade, --downsample and --sigma are for the detectors that transfer saves.",
+        )
+        return 1, 1
+    from pass_ray.models.detector import fitted_view
+
+    finest, *coarser = sorted({view[0] for view in card["views"]})
+    first = settings.downsample or (coarser[0] if settings.cascade and coarser else finest)
+    require(
+        first > finest or not settings.cascade,
+        "--cascade needs a --downsample above the detector's finest.",
+    )
+    return fitted_view(card, first, settings.sigma).downsample, finest
+
+
+def stage_model(folder: str, run: Run) -> str:
+    """A copy in OUT, which every node can see."""
+    staged = storage.join(run.work, MODEL_FOLDER)
+    write_model(staged, *read_model(folder))
+    return staged
+
+
+@dataclass
+class Scanner:
+    """Loads the model where it is first used."""
+
+    folder: str
+    settings: PredictSettings
+    positive: int | None
+    device: str = "cpu"
+
+    @cached_property
+    def model(self) -> Any:
+        return from_saved(*read_model(self.folder), self.device)
+
+    def __call__(self, rows: pd.DataFrame) -> Scan:
+        first, finest = scales_for(self.model.card, self.settings)
+        scan = self._at(rows, first)
+        if self.settings.cascade and len(scan.rows):
+            self._refine(scan, first, finest)
+        scan.counts["full_pixels"] = len(scan.rows) * int(np.prod(scaled(self.model.size, finest)))
+        return scan
+
+    def _at(self, rows: pd.DataFrame, downsample: int) -> Scan:
+        model, read, found = self.model, [], []
+        scan, size = Scan(rows, np.empty(0)), scaled(model.size, downsample)
+        held = size if "box_size" in rows else model.size
+        for batch in row_batches(rows, max(1, _PIXELS_AT_ONCE // (held[0] * held[1]))):
+            batch, scales, rejected = read_scales(batch, model.size, [downsample])
+            options = () if model.card["kind"] == "cnn" else (downsample, self.settings.sigma)
+            found.append(model.predict(scales[downsample], *options))
+            read.append(batch)
+            scan.rejected |= rejected
+        scan.rows, scan.probabilities = (
+            pd.concat(read).assign(downsample=downsample),
+            np.concatenate(found),
+        )
+        scan.counts["pixels_read"] = len(scan.rows) * size[0] * size[1]
+        return scan
+
+    def _refine(self, scan: Scan, coarse: int, fine: int) -> None:
+        """Read finely what the screen can't rule out, and then the neighbours of each find.
+
+        Lesions are contiguous, so this recovers most of what the screen misses.
+        """
+        from pass_ray.models.detector import fitted_view
+
+        view, threshold = (
+            fitted_view(self.model.card, coarse, self.settings.sigma),
+            self.settings.threshold,
+        )
+        floor = self.model.screening_threshold(view, self.positive, self.settings.sensitivity)
+        rows = scan.rows = scan.rows.reset_index(drop=True)
+        corners = rows[["x", "y"]].to_numpy()
+        cells = grid_cells(corners - corners.min(0), rows["extent"][0]).tolist()
+        unread = {(x, y): index for index, (x, y) in enumerate(cells)}
+        wanted = np.flatnonzero(
+            scan.probabilities[:, self.positive] >= min(floor, threshold)
+        ).tolist()
+        while wanted:
+            for index in wanted:
+                unread.pop(tuple(cells[index]), None)
+            closer = self._at(rows.iloc[wanted], fine)
+            scan.probabilities[closer.rows.index] = closer.probabilities
+            rows.loc[closer.rows.index, "downsample"] = fine
+            scan.rejected |= closer.rejected
+            scan.counts.update(closer.counts)
+            finds = closer.rows.index[closer.probabilities[:, self.positive] >= threshold]
+            around = {
+                (cells[at][0] + dx, cells[at][1] + dy)
+                for at in finds
+                for dx, dy in product((-1, 0, 1), repeat=2)
+            }
+            wanted = sorted(unread[cell] for cell in around & unread.keys())
