@@ -1,0 +1,1 @@
+"""The jobs. Only this package imports Ray."""

@@ -1,0 +1,43 @@
+"""`pass-ray demo`: both methods from end to end, on input that needs no download."""
+
+from functools import partial
+
+from pass_ray.io import storage
+from pass_ray.io.run import Result
+from pass_ray.io.samples import DEMO_MPP, write_demo_input
+from pass_ray.messages import say
+from pass_ray.pipelines.predict import predict
+from pass_ray.pipelines.runtime import connect
+from pass_ray.pipelines.submission import output_path
+from pass_ray.pipelines.synth import synthesize
+from pass_ray.pipelines.tile import tile
+from pass_ray.pipelines.transfer import transfer
+from pass_ray.settings import (
+    DeviceOptions,
+    PredictSettings,
+    SynthSettings,
+    TileSettings,
+    TransferSettings,
+)
+
+
+def demo(out: storage.PathLike, options: DeviceOptions = DeviceOptions()) -> Result:
+    """Tile a small slide, fit a detector to its tiles, scan the slide, and stitch patches."""
+    at = partial(storage.join, output_path(out))
+    say("Demo: the tissue is real, from scikit-image, but the labels are made up.")
+    say("The detector is scored on the slide that it learned from, so its figures mean nothing.")
+    write_demo_input(at())
+    tiling = TileSettings(
+        mpp=DEMO_MPP, tile_size=128, annotations=at("annotations"), exhaustive=True
+    )
+    study = TransferSettings(downsample=(1, 2), sigma=(0.0,), repeats=2)
+    scanning = PredictSettings(annotations=at("annotations"), exhaustive=True, cascade=True)
+    with connect(options):
+        say("\n1. Cut a slide into labelled tiles.")
+        tile(at("slides"), at("tile"), tiling, options)
+        say("\n2. Learn to detect tumour in them at half size.")
+        transfer(at("tile"), at("transfer"), study, options)
+        say("\n3. Scan the slide from coarse to fine.")
+        predict(at("transfer"), at("slides"), at("predict"), scanning, options)
+        say("\n4. Stitch new training patches.")
+        return synthesize(at("patches"), at("synth"), SynthSettings(per_class=24), options)

@@ -1,0 +1,91 @@
+"""`pass-ray predict`: apply a saved model to patches or slides."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+from pass_ray.io import storage
+from pass_ray.io.cohort import holds_slides
+from pass_ray.io.manifest import fingerprint, is_stitched, read_manifest
+from pass_ray.io.parts import Part
+from pass_ray.io.patches import commonest_size, row_batches
+from pass_ray.io.predictions import (
+    PREDICTION_SCHEMA,
+    PREDICTIONS_FILE,
+    prediction_table,
+    probabilities_of,
+    read_predictions,
+)
+from pass_ray.io.run import Result, open_run, write_json
+from pass_ray.messages import counted, name_some, require, say
+from pass_ray.models.loading import needs_torch
+from pass_ray.models.metrics import METRICS_FILE, evaluate_splits
+from pass_ray.models.saved import read_model
+from pass_ray.models.scanning import Scanner, scales_for, stage_model
+from pass_ray.pipelines.capacity import wants_gpu
+from pass_ray.pipelines.pool import complete_parts
+from pass_ray.pipelines.runtime import connect
+from pass_ray.pipelines.submission import input_path, output_path
+from pass_ray.reports.training import score_lines
+from pass_ray.settings import DeviceOptions, PredictSettings
+
+
+def predict(
+    model: storage.PathLike,
+    source: storage.PathLike,
+    out: storage.PathLike,
+    settings: PredictSettings = PredictSettings(),
+    options: DeviceOptions = DeviceOptions(),
+) -> Result:
+    """Write each patch's or tile's probabilities and, for slides, heatmaps and outlines."""
+    model, source, out = input_path(model), input_path(source), output_path(out)
+    card = read_model(model)[0]
+    scales_for(card, settings)
+    neural = needs_torch(card)
+    if holds_slides(source):
+        from pass_ray.pipelines.predict_slides import predict_slides
+
+        return predict_slides(model, card, source, out, settings, options)
+    require(
+        not (settings.cascade or settings.annotations),
+        "--cascade and --annotations are for slides, and these are patches.",
+    )
+    rows = read_manifest(source, labelled=False)
+    commonest_size(rows, announce=False)  # Refuses input of which nothing can be read.
+    rows["label"] = rows["label"].mask(is_stitched(rows), "")  # A stitched row is never scored.
+    if unknown := sorted(set(rows["label"].unique()) - {"", *card["classes"]}):
+        say(f"Not scored, since the model has no such class: {name_some(unknown)}")
+    inputs, outputs = fingerprint(rows) + card["sha256"], [PREDICTIONS_FILE, METRICS_FILE]
+    with open_run(out, "predict", settings, inputs, outputs, options.overwrite) as run:
+        if not run.finished:
+            with connect(options, run, rows["path"]) as session:
+                gpu = neural and wants_gpu(options.device)
+                work = _PatchPredictor(
+                    Scanner(stage_model(model, run), settings, None, "cuda" if gpu else "cpu")
+                )
+                parts = complete_parts(
+                    work, row_batches(rows, 128), run.work, session, "Predicting", gpu
+                )
+            done = parts.merge_into(run.path(PREDICTIONS_FILE), PREDICTION_SCHEMA)
+            lines = [f"Predicted {counted(done.counts['patches'], 'patch')}."]
+            if done.counts["patches"]:
+                table = read_predictions(run.path(PREDICTIONS_FILE), ["label", "split", "group"])
+                known = table.drop_columns("probabilities").to_pandas()
+                if metrics := evaluate_splits(
+                    known, probabilities_of(table), card["classes"], card.get("ordered", False)
+                ):
+                    write_json(run.path(METRICS_FILE), metrics)
+                    lines += score_lines(metrics)
+            run.finish({"patches": done.counts["patches"]}, done.rejected, "\n".join(lines))
+        return run.report()
+
+
+@dataclass
+class _PatchPredictor:
+    scanner: Scanner
+
+    def __call__(self, rows: pd.DataFrame) -> Part:
+        scan = self.scanner(rows)
+        scan.counts["patches"] = len(scan.rows)
+        table = prediction_table(scan.rows, scan.probabilities, self.scanner.model.classes)
+        return Part(table, scan.rejected, scan.counts)

@@ -1,0 +1,149 @@
+"""`pass-ray predict` on slides: find tissue, scan it, and then outline and draw each slide."""
+
+import time
+from dataclasses import dataclass, fields
+from itertools import groupby
+from typing import Any
+
+from pass_ray.io import storage
+from pass_ray.io.cohort import SlideEntry, read_cohort
+from pass_ray.io.images import encode
+from pass_ray.io.parts import Part, Parts
+from pass_ray.io.predictions import (
+    PREDICTIONS_FILE,
+    prediction_table,
+)
+from pass_ray.io.run import Result, open_run
+from pass_ray.io.tiling import SLIDES_FILE
+from pass_ray.messages import require
+from pass_ray.models.loading import needs_torch
+from pass_ray.models.metrics import METRICS_FILE
+from pass_ray.models.scanning import Scanner, stage_model
+from pass_ray.models.splits import positive_class
+from pass_ray.pipelines.capacity import wants_gpu
+from pass_ray.pipelines.pool import complete_parts
+from pass_ray.pipelines.runtime import connect
+from pass_ray.pipelines.tile import slices, surveyed, with_absolute_paths
+from pass_ray.reports.outlining import SCAN_SCHEMA, Outliner, thumbnail_path
+from pass_ray.reports.overview import Canvas
+from pass_ray.reports.pages import REPORT_FILE
+from pass_ray.reports.scan_summary import conclude_scan
+from pass_ray.settings import DeviceOptions, PredictSettings, TileSettings
+from pass_ray.settings.slides import SlideSettings
+
+_OUTPUTS = [
+    PREDICTIONS_FILE,
+    METRICS_FILE,
+    SLIDES_FILE,
+    REPORT_FILE,
+    "slides/*.heatmap.jpg",
+    "slides/*.outlines.geojson",
+]
+
+
+def predict_slides(
+    model: str,
+    card: dict[str, Any],
+    source: str,
+    out: str,
+    settings: PredictSettings,
+    options: DeviceOptions,
+) -> Result:
+    settings = with_absolute_paths(settings)
+    positive = (
+        positive_class(card["classes"], settings.positive)
+        if settings.positive or card.get("positive") is None
+        else card["positive"]
+    )
+    require(
+        positive is not None,
+        f"Say which class to outline: --positive {' | '.join(card['classes'])}",
+    )
+    assert positive is not None
+    tiling = _tiling(card, settings)
+    entries, inputs = read_cohort(source, tiling)
+    with open_run(
+        out, "predict", settings, inputs + card["sha256"], _OUTPUTS, options.overwrite
+    ) as run:
+        if not run.finished:
+            with connect(options, run, [entry.path for entry in entries]) as session:
+                gpu = needs_torch(card) and wants_gpu(options.device)
+                folders = {
+                    stage: storage.join(run.work, stage) for stage in ("slides", "tiles", "drawn")
+                }
+                surveys = complete_parts(
+                    _Surveyor(tiling, run.work),
+                    entries,
+                    folders["slides"],
+                    session,
+                    "Finding tissue",
+                )
+                found = surveys.notes()
+                tasks = slices(found.records, tiling.tile_size)
+                predictor = _TilePredictor(
+                    Scanner(stage_model(model, run), settings, positive, "cuda" if gpu else "cpu"),
+                    surveys,
+                )
+                scans = complete_parts(predictor, tasks, folders["tiles"], session, "Scanning", gpu)
+                pieces = {
+                    slide: [number for number, _ in same]
+                    for slide, same in groupby(enumerate(tasks), lambda task: task[1][0])
+                }
+                outliner = Outliner(
+                    scans, run.work, run.out, card["classes"], positive, settings.threshold
+                )
+                slides = [
+                    (entry, record, pieces.get(n, []))
+                    for n, (entry, record) in enumerate(zip(entries, found.records, strict=True))
+                ]
+                drawn = complete_parts(outliner, slides, folders["drawn"], session, "Drawing")
+            conclude_scan(run, card["classes"], positive, found, scans, drawn.notes().records)
+        return run.report(REPORT_FILE)
+
+
+def _tiling(card: dict[str, Any], settings: PredictSettings) -> TileSettings:
+    """Tiles that show the field which the model was trained on."""
+    side, field = card["size"][0], card["field_um"]
+    require(card["size"][1] == side, "Only a model trained on square patches can scan slides.")
+    require(
+        field or settings.mpp,
+        f"The model has no field width. Give --mpp, the µm/px of its {side} px input.",
+    )
+    require(
+        not (field and settings.mpp) or abs(settings.mpp * side / field - 1) < 0.05,
+        f"The model is for {(field or 0) / side:.3g} µm/px. Leave --mpp out, or see --slide-mpp.",
+    )
+    shared = {each.name: getattr(settings, each.name) for each in fields(SlideSettings)}
+    return TileSettings(**shared, tile_size=side, mpp=field / side if field else settings.mpp)
+
+
+@dataclass
+class _Surveyor:
+    settings: TileSettings
+    work: str
+
+    def __call__(self, entry: SlideEntry) -> Part:
+        part, found = surveyed(entry, self.settings)
+        if found:
+            part.records[0].update(bounds=found.bounds, step=found.step)
+            storage.write_bytes(
+                thumbnail_path(self.work, entry.id),
+                encode(Canvas(found.thumbnail, found.bounds).pixels, "png"),
+            )
+        return part
+
+
+@dataclass
+class _TilePredictor:
+    scanner: Scanner
+    surveys: Parts
+
+    def __call__(self, task: tuple[int, int, int]) -> Part:
+        classes, started = self.scanner.model.classes, time.perf_counter()
+        scan = self.scanner(self.surveys.slice(*task))
+        scan.counts["milliseconds"] = round(1000 * (time.perf_counter() - started))
+        return Part(
+            prediction_table(scan.rows, scan.probabilities, classes, SCAN_SCHEMA),
+            scan.rejected,
+            scan.counts,
+        )

@@ -1,0 +1,119 @@
+"""A program for test_faults.py, since it needs a cluster of its own, with nodes that can die.
+
+Each job loses an actor, a node and its driver while it runs, and is then run again to its end.
+"""
+
+import json
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import psutil
+
+from pass_ray.cli import main
+from pass_ray.pipelines.privacy import environment, private_environment
+from tests.making import BIN, TINY_TRAINING, ray_workers, results, wait_until
+from tests.slides import asap, pyramid, square, tissue_of
+
+
+class Faults:
+    def __init__(self, cluster):
+        self.cluster, self.node = cluster, cluster.add_node(num_cpus=1)
+
+    def interrupt(self, words, progress, worker):
+        """Kill a worker, then the node, then the driver, each after some more `progress()`."""
+        job = subprocess.Popen(
+            [BIN / "pass-ray", *map(str, words), "--address", self.cluster.address]
+        )
+
+        def advance():
+            before = progress()
+            wait_until(lambda: progress() > before or job.poll() is not None)
+            assert job.poll() is None, f"{words[0]} ended too soon to be interrupted"
+
+        try:
+            advance()
+            with suppress(psutil.NoSuchProcess):
+                wait_until(lambda: ray_workers(worker))[0].kill()
+            self.cluster.remove_node(self.node, allow_graceful=True)
+            self.node = self.cluster.add_node(num_cpus=1)
+            advance()
+        finally:
+            job.kill()
+            job.wait()
+        wait_until(lambda: not ray_workers(worker))
+
+
+def run(folder, faults):
+    rng = np.random.default_rng(0)
+    for name in ("tumor_001", "tumor_002", "tumor_003"):
+        image = tissue_of(2048, 2048) // 2 + rng.integers(0, 60, (2048, 2048, 1), np.uint8)
+        image[:1024] //= 2
+        pyramid(folder / f"slides/{name}.tif", image, downsamples=(1, 2))
+        asap(folder / f"xml/{name}.xml", ("_0", square(0, 0, 2048, 1024)))
+    slides, tiles, outlines = folder / "slides", folder / "tile", ("--annotations", folder / "xml")
+    jobs = {
+        "tile": (
+            [slides],
+            [*outlines, "--tile-size", 512, "--stride", 128, "--export", "jpg"],
+            "tiles",
+        ),
+        "synth": ([tiles], ["--per-class", 200, "--size", 256], "."),
+        "features": ([tiles], ["--downsample", 1, 8, "--sigma", 0, 0.1], "described"),
+        "transfer": (
+            [tiles],
+            ["--size", 64, "--downsample", 1, 2, "--sigma", 0, "--repeats", 6],
+            "studied",
+        ),
+        "predict": ([folder / "transfer", tiles], [], "."),
+    }
+    for job, (inputs, flags, stage) in jobs.items():
+        broken, whole = folder / f"{job}-broken", folder / job
+        parts = broken / ".pass-ray-work" / stage
+        faults.interrupt(
+            [job, *inputs, broken, *flags],
+            lambda parts=parts: len(list(parts.glob("*.arrow"))),
+            "MapWorker",
+        )
+        for out in (broken, whole):
+            assert main(list(map(str, [job, *inputs, out, *flags]))) == 0
+        timed = {"report.html": None}  # It holds measured seconds.
+        assert results(broken) | timed == results(whole) | timed, job
+
+    out = folder / "train"
+    words = ["train", tiles, out, *TINY_TRAINING, "--train-per-class", 20, "--epochs", 14]
+
+    def history():
+        return (
+            json.loads((out / "history.json").read_text())
+            if (out / "history.json").exists()
+            else []
+        )
+
+    faults.interrupt(words, lambda: len(history()), "RayTrainWorker")
+    early = history()
+    assert main(list(map(str, words))) == 0
+    assert (history()[: len(early)], len(history())) == (early, 14)
+    assert pd.read_parquet(out / "predictions.parquet")["id"].is_unique
+
+
+if __name__ == "__main__":
+    with private_environment() as for_init:
+        import ray
+        from ray.cluster_utils import Cluster
+
+        quick = {"health_check_period_ms": 500, "health_check_failure_threshold": 6}
+        with environment(for_init):
+            cluster = Cluster(
+                True,
+                head_node_args={"num_cpus": 0, "include_dashboard": False, "_system_config": quick},
+            )
+            try:
+                ray.init(cluster.address, log_to_driver=False)
+                run(Path(sys.argv[1]), Faults(cluster))
+            finally:
+                ray.shutdown()
+                cluster.shutdown()
