@@ -1,0 +1,1 @@
+"""pass-ray beside its peers, in one run, on the same pixels and cores. See docs/performance.md."""
