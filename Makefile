@@ -28,6 +28,7 @@ package: .venv/dev.installed
 	$(INSTALL) --dry-run --constraint cluster/constraints.txt '.[train]' boto3
 
 benchmark: .venv/dev.installed .venv-peers/installed .venv-tiler/installed
+	$(BIN)/hf download --quiet timm/vit_small_patch16_224.dino model.safetensors
 	$(RUN) $(BIN)/python -m benchmarks $(ONLY)
 
 $(BIN)/pip:

@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import openslide
@@ -21,8 +22,7 @@ PASS_RAY = Path(sys.executable).with_name("pass-ray")
 SCRATCH = Path(os.environ.get("PASS_RAY_BENCH_SCRATCH", f"{tempfile.gettempdir()}/pass-ray-bench"))
 
 
-@dataclass
-class Row:
+class Row(NamedTuple):
     work: str
     ours: str
     peer: str
@@ -37,6 +37,10 @@ def versus(work, ours, peer_name, peer, target, unit="ms", quality=""):
     ours_text, peer_text = (f"{float(f'{time * scale:.3g}'):,g} {unit}" for time in (ours, peer))
     ratio = f"{peer / ours:.1f}x" + (" (missed)" if peer / ours < target else "")
     return Row(work, ours_text, f"{peer_name} {peer_text}", ratio, f"{target:g}x", quality)
+
+
+def memory(usage):
+    return f"peak memory: worker {usage.worker_mb:.0f} MB, driver {usage.driver_mb:.0f} MB"
 
 
 def data_folder():

@@ -1,11 +1,13 @@
 """Large inputs, and how time and memory grow."""
 
+import json
 import shutil
 
 import numpy as np
 import pandas as pd
 
-from benchmarks.harness import SCRATCH, Row, data_folder, run_job
+from benchmarks.harness import SCRATCH, Row, data_folder, memory, run_job, versus
+from benchmarks.mosaics import write_mosaic
 from benchmarks.pyramids import tissue_pyramid
 
 OUT = SCRATCH / "out"
@@ -43,59 +45,46 @@ def million_rows():
     return job("synth", folder / "rows.csv", OUT, "--per-class", 10)
 
 
-def measure():
+def synth_rows():
     (one, _), (two, usual), (large, tenfold) = steady(300, 1), steady(600, 2), steady(6000, 2)
+    yield versus("A patch of `synth`, by two workers", two, "one worker", one, 1.8)
     yield Row(
-        "`synth`, two workers against one",
-        f"{1e3 * two:.2f} ms a patch",
-        f"{1e3 * one:.2f} ms",
-        f"{one / two:.2f}x",
-        "1.8x",
-    )
-    memory = f"worker {tenfold.worker_mb:.0f} MB against {usual.worker_mb:.0f}"
-    yield Row(
-        "`synth`, 42,000 patches against 4,200",
-        f"{1e3 * large:.2f} ms a patch",
-        f"{1e3 * two:.2f} ms",
+        "A patch of `synth`, making 42,000",
+        f"{1e3 * large:.2f} ms",
+        f"making 4,200: {1e3 * two:.2f} ms",
         f"{large / two - 1:+.0%}",
         "within 15%",
-        memory,
+        f"worker {tenfold.worker_mb:.0f} MB against {usual.worker_mb:.0f}",
     )
     usage = million_rows()
-    yield Row(
-        "`synth` on a manifest of 1,000,000 rows",
-        f"{usage.seconds:.0f} s in all",
-        "",
-        f"driver {usage.driver_mb:.0f} MB",
-        "1 GB",
-        f"worker {usage.worker_mb:.0f} MB",
-    )
-    model = SCRATCH / "detector"
-    run_job(
-        "transfer",
-        data_folder() / "pcam",
-        model,
-        "--mpp",
-        1.333,
-        "--downsample",
-        1,
-        2,
-        "--sigma",
-        0,
-        "--repeats",
-        1,
-        "--overwrite",
-    )
-    small, huge = (
-        job("predict", model, tissue_pyramid(side), OUT, "--downsample", 2)
-        for side in (40_960, 100_000)
-    )
-    memory = f"worker {huge.worker_mb:.0f} MB, driver {huge.driver_mb:.0f} MB"
-    yield Row(
-        "`predict`, 100,000 px slide against 40,960",
-        f"{huge.seconds:.0f} s",
-        f"{small.seconds:.0f} s",
-        memory,
-        "flat memory",
-        f"the smaller: worker {small.worker_mb:.0f} MB, driver {small.driver_mb:.0f} MB",
-    )
+    work = "`synth` of 40 patches from 1,000,000 rows"
+    yield Row(work, f"{usage.seconds:.0f} s", "", "", "seconds; driver under 1 GB", memory(usage))
+
+
+def huge_slide():
+    model, flags = SCRATCH / "detector", "--mpp 1.333 --downsample 1 2 --sigma 0 --repeats 1"
+    run_job("transfer", data_folder() / "pcam", model, *flags.split(), "--overwrite")
+    for side in (40_960, 100_000):
+        usage = job("predict", model, tissue_pyramid(side), OUT)
+        work = f"`predict` on {side:,} x {side:,} px of tissue"
+        yield Row(work, f"{usage.seconds:.0f} s", "", "", "flat memory", memory(usage))
+
+
+def large_study():
+    """Overlapping tiles of a mosaic, so its scores mean nothing."""
+    folder, patches = SCRATCH / "study", sorted(data_folder().glob("pcam/*/*.png"))
+    write_mosaic(patches, folder, 116)
+    flags = "--exhaustive --mpp 0.972 --tile-size 96 --stride 24"
+    outlines = ("--annotations", folder / "outlines")
+    run_job("tile", folder / "slides", folder / "tiles", *outlines, *flags.split())
+    flags = "--downsample 1 2 --sigma 0 --repeats 1"
+    usage = job("transfer", folder / "tiles", OUT, *flags.split())
+    count = json.loads((OUT / "run.json").read_text())["counts"]["patches"]
+    work = f"`transfer {flags}` on {count:,} tiles"
+    yield Row(work, f"{usage.seconds:.0f} s", "", "", "minutes", memory(usage))
+
+
+def measure():
+    yield from synth_rows()
+    yield from huge_slide()
+    yield from large_study()

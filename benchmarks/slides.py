@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+from functools import partial
 from unittest.mock import patch
 
 import imagecodecs
@@ -12,7 +13,7 @@ import shapely
 import tifffile
 from cucim.clara import CuImage
 
-from benchmarks.harness import ROOT, SCRATCH, Row, run_job, run_peer, timed, versus
+from benchmarks.harness import ROOT, SCRATCH, Row, memory, run_job, run_peer, timed, versus
 from benchmarks.pyramids import tissue_pyramid
 from pass_ray.io import readers
 from pass_ray.io.annotations import coverage
@@ -27,9 +28,9 @@ def per_tile(function, count):
     return min(timed(function) for _ in range(3)) / count
 
 
-def reading(path):
+def reading(path, offset, where):
     """On one core, over 1,024 tiles in the middle of the slide, discarding each as it comes."""
-    corners = grid(8192) + 16384
+    corners = grid(8192) + 16384 + offset
     plain, cucim = openslide.OpenSlide(path), CuImage(str(path))
     with tifffile.TiffFile(path) as tiff:
         page = tiff.pages[0]
@@ -39,31 +40,26 @@ def reading(path):
     def loop(read, inputs):
         return per_tile(lambda: all(read(each) is not None for each in inputs), len(corners))
 
-    peers = [
-        (
-            "OpenSlide loop",
-            loop(
-                lambda at: np.asarray(plain.read_region(at, 0, (256, 256)).convert("RGB")),
-                corners.tolist(),
-            ),
-            5,
-        ),
-        (
-            "cuCIM loop",
-            loop(lambda at: np.asarray(cucim.read_region(at, (256, 256))), corners.tolist()),
-            3,
-        ),
-        ("decoding alone", loop(imagecodecs.jpeg8_decode, encoded), 0.8),
-    ]
-    for installed in (False, True):
-        with patch.object(readers, "find_spec", lambda name, installed=installed: installed):
+    def by_openslide(corner):
+        return np.asarray(plain.read_region(corner, 0, (256, 256)).convert("RGB"))
+
+    def by_cucim(corner):
+        return np.asarray(cucim.read_region(corner, (256, 256)))
+
+    def ours(with_cucim):
+        with patch.object(readers, "find_spec", lambda name: with_cucim):
             slide = Slide(str(path))
-        ours = per_tile(
-            lambda slide=slide: sum(1 for _ in slide.read_boxes(corners, 256, (256, 256))),
-            len(corners),
-        )
-        for name, seconds, target in peers:
-            yield versus(f"Reading a tile, by {slide.reader.name}", ours, name, seconds, target)
+        boxes = partial(slide.read_boxes, corners, 256, (256, 256))
+        return per_tile(lambda: sum(1 for _ in boxes()), len(corners))
+
+    fastest, base = ours(True), ours(False)
+    for name, seconds, target in [
+        ("OpenSlide loop", loop(by_openslide, corners.tolist()), 5),
+        ("cuCIM loop", loop(by_cucim, corners.tolist()), 3),
+        ("decoding alone", loop(imagecodecs.jpeg8_decode, encoded), 0.8),
+    ]:
+        note = f"{seconds / base:.1f}x without the `cucim` extra"
+        yield versus(f"Reading a tile {where}", fastest, name, seconds, target, quality=note)
 
 
 def labelling():
@@ -92,14 +88,20 @@ def exporting(path):
         "tiler", tissue_pyramid(8192), out, python=ROOT / ".venv-tiler/bin/python"
     )
     scaled = seconds / made * tiles / os.cpu_count()
-    memory = f"peak memory: worker {ours.worker_mb:.0f} MB, driver {ours.driver_mb:.0f} MB"
     yield versus(
-        f"`tile --export png`, {tiles:,} tiles", ours.seconds, "histolab", scaled, 3, "s", memory
+        f"`tile --export png`, {tiles:,} tiles",
+        ours.seconds,
+        "histolab",
+        scaled,
+        3,
+        "s",
+        memory(ours),
     )
 
 
 def measure():
     path = tissue_pyramid(40_960)
-    yield from reading(path)
+    yield from reading(path, 0, "on the file's grid")
+    yield from reading(path, 100, "off the grid")
     yield from labelling()
     yield from exporting(path)

@@ -5,7 +5,7 @@ import sys
 
 import numpy as np
 
-from benchmarks.harness import SCRATCH, Row, run_job, run_peer, timed, tissue_crops, versus
+from benchmarks.harness import SCRATCH, Row, memory, run_job, run_peer, timed, tissue_crops, versus
 from pass_ray.pipelines.privacy import environment, private_environment
 
 CLASS_SIZES = (773, 1866, 2997, 1391)  # KBSMC's training split.
@@ -44,8 +44,7 @@ def measure():
     job(1)  # Compiles the kernels, as the first run on a machine does.
     ours = job(600)
     work = "`synth`, the paper's size"
-    memory = f"peak memory: worker {ours.worker_mb:.0f} MB, driver {ours.driver_mb:.0f} MB"
-    yield versus(work, ours.seconds, "tuned script", script("tuned", 600), 2, "s", memory)
+    yield versus(work, ours.seconds, "tuned script", script("tuned", 600), 2, "s", memory(ours))
     plain = script("plain", 600 // PLAIN_SHARE) * PLAIN_SHARE
     yield versus(work, ours.seconds, "plain script", plain, 20, "s")
     smallest, bare = [], []

@@ -1,101 +1,88 @@
-"""Each job on small real input, by the API, the command and `ray job submit`; and each kernel."""
+"""Each job on small and large input, by the command, the API and `ray job submit`."""
 
 import shutil
 import subprocess
-import sys
-from pathlib import Path
 
 import cv2
 import numpy as np
 import ray
 
-import pass_ray
-from benchmarks.harness import (
-    PASS_RAY,
-    ROOT,
-    SCRATCH,
-    Row,
-    data_folder,
-    run_job,
-    timed,
-    tissue_crops,
-)
-from benchmarks.timing import time_each
+from benchmarks.harness import PASS_RAY, ROOT, SCRATCH, data_folder, run_job, timed, tissue_crops
+from benchmarks.pyramids import tissue_pyramid
 from pass_ray.cli import main
 from pass_ray.pipelines.privacy import environment, private_environment
 
-BIN = Path(sys.executable).parent
+COLUMNS = ("Job", "Input", "Command", "API", "Submitted")
+OUT = SCRATCH / "ways"
+_TRAINING = "--backbone efficientnet_b0 --weights random --size 64 --epochs 1 --train-per-class 30"
+
+
+def oblong_patches():
+    for index, crop in enumerate(tissue_crops(200, 300, 700, seed=7)):
+        (OUT / f"oblong/{index % 2}").mkdir(parents=True, exist_ok=True)
+        cv2.imwrite(str(OUT / f"oblong/{index % 2}/{index}.png"), crop[..., ::-1])
+    return OUT / "oblong"
 
 
 def jobs():
-    data, out = data_folder(), SCRATCH / "ways"
-    slide = data / "slides/CMU-1-Small-Region.svs"
-    shutil.rmtree(out, ignore_errors=True)
+    """(job, what its input is, its words)."""
+    crc, pcam = data_folder() / "crc.csv", data_folder() / "pcam"
+    slide, oblong = data_folder() / "slides/CMU-1-Small-Region.svs", oblong_patches()
+    large, model = tissue_pyramid(40_960), OUT / "transfer"
+    names = {
+        crc: "1,836 JPEGs of 150 px",
+        pcam: "2,000 PNGs of 96 px",
+        oblong: "200 PNGs of 700 x 300 px",
+        slide: "a slide of 2,220 x 2,967 px",
+        large: "a slide of 40,960 px",
+    }
     for job, inputs, flags in [
-        ("synth", [data / "crc.csv"], "--parts 16 --per-class 50 --format jpg"),
+        ("synth", [crc], "--parts 2 --per-class 50"),
+        ("synth", [oblong], "--parts 64 --per-class 30 --format jpg"),
         ("tile", [slide], "--export jpg"),
-        ("features", [data / "pcam"], ""),
-        ("transfer", [data / "pcam"], "--downsample 1 2 --sigma 0 --repeats 1 --mpp 0.972"),
-        ("predict", [out / "transfer", slide], ""),
+        ("tile", [large], "--mpp 0.8 --tile-size 224 --export jpg"),
+        ("train", [crc], _TRAINING),
+        ("sweep", [crc], f"{_TRAINING} --method none rec --parts 4 --per-class 30 --seeds 1"),
+        ("features", [pcam], ""),
+        ("features", [oblong], "--downsample 2 --sigma 0.1 --denoise"),
+        ("transfer", [pcam], "--downsample 1 2 --sigma 0 --repeats 1 --mpp 0.972"),
+        ("predict", [model, slide], ""),
+        ("predict", [model, large], ""),
     ]:
-        yield job, [*map(str, inputs), str(out / job), *flags.split(), "--overwrite"]
-
-
-def kernels():
-    cv2.setNumThreads(1)
-    for height, width in ((96, 96), (300, 700), (1000, 1000)):
-        images = list(tissue_crops(4, height, width, seed=6))
-        calls = {
-            "slic": pass_ray.slic,
-            **{
-                f"stitch P={parts}": lambda image, parts=parts, images=images: pass_ray.stitch(
-                    (images * 16)[:parts]
-                )[0]
-                for parts in (2, 9, 64)
-            },
-            "augment": lambda image: pass_ray.augment(image, 5),
-            "mclbp": pass_ray.mclbp,
-            "denoise": lambda image: pass_ray.denoise(image[..., 1], 0.1),
-        }
-        times = ", ".join(
-            f"{name} {1e3 * time_each(call, images[:2], 2)[0]:.3g}" for name, call in calls.items()
+        shown = names[inputs[-1]] + (
+            f", `{rest}`" if (rest := flags.replace(_TRAINING, "").strip()) else ""
         )
-        yield Row(f"Kernels, {height} x {width} px (ms)", times, "", "", "")
+        yield job, shown, [*map(str, inputs), str(OUT / job), *flags.split(), "--overwrite"]
+
+
+def submit(address, job, words):
+    command = [PASS_RAY.with_name("ray"), "job", "submit", "--address", address]
+    command += ["--working-dir", ".", "--", "python", f"jobs/{job}.py", *words]
+    subprocess.run(command, cwd=ROOT, check=True, capture_output=True)
+
+
+def seconds(*times):
+    return [f"{time:.1f} s" if time else "" for time in times]
 
 
 def measure():
-    seconds = np.median(
-        [timed(subprocess.run, [PASS_RAY, "--help"], capture_output=True) for _ in range(5)]
-    )
-    yield Row("`pass-ray --help`", f"{seconds:.2f} s", "", "", "0.5 s")
-    yield from kernels()
-    cold = {job: run_job(job, *words).seconds for job, words in jobs()}
-    with (
-        private_environment() as for_init,
-        environment(for_init | {"PATH": f"{BIN}:/usr/bin:/bin"}),
-    ):
-        address = f"http://{ray.init('local', log_to_driver=False).dashboard_url}"
-        for job, words in jobs():
-            warm = timed(main, [job, *words])
-            submit = [
-                BIN / "ray",
-                "job",
-                "submit",
-                "--address",
-                address,
-                "--working-dir",
-                ".",
-                "--",
-                "python",
-                f"jobs/{job}.py",
-                *words,
-            ]
-            submitted = timed(subprocess.run, submit, cwd=ROOT, check=True, capture_output=True)
-            yield Row(
-                f"`{job}`, small input",
-                f"command {cold[job]:.1f} s; API {warm:.1f} s; submitted {submitted:.1f} s",
-                "",
-                "",
-                "",
-            )
-        ray.shutdown()
+    shutil.rmtree(OUT, ignore_errors=True)
+    helps = [timed(subprocess.run, [PASS_RAY, "--help"], capture_output=True) for _ in range(5)]
+    yield "`--help`", "target 0.5 s", f"{np.median(helps):.2f} s", "", ""
+    with environment({"NUMBA_CACHE_DIR": str(OUT / "empty-cache")}):
+        for when in ("the first run on a machine", "a later run"):
+            took = run_job("demo", OUT / "demo", "--overwrite").seconds
+            yield "`demo`", when, *seconds(took, None, None)
+    check = ["check", str(data_folder() / "crc.csv")]
+    every, checked = list(jobs()), run_job(*check).seconds
+    commands = [run_job(job, *words).seconds for job, _, words in every]
+    path = {"PATH": f"{PASS_RAY.parent}:/usr/bin:/bin"}
+    with private_environment() as for_init:
+        with environment(for_init | path):
+            address = f"http://{ray.init('local', log_to_driver=False).dashboard_url}"
+        main(check)  # The first Ray Data pass of a process starts Ray's own helpers.
+        yield "`check`", every[0][1].split(", `")[0], *seconds(checked, timed(main, check), None)
+        for (job, shown, words), command in zip(every, commands, strict=True):
+            times = command, timed(main, [job, *words]), timed(submit, address, job, words)
+            yield f"`{job}`", shown, *seconds(*times)
+        ray.shutdown(wait_for_processes=True)

@@ -1,5 +1,6 @@
 """The `pass-ray` command. Pipelines load only when run, so that `--help` is quick."""
 
+import io
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -190,6 +191,8 @@ def _with_config(
 def main(words: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
     import_module("pass_ray.pipelines.preload")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Not every terminal has σ.
     try:
         status: int = _front(words, exit_on_error=False, print_error=False)
         return status

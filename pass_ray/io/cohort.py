@@ -74,7 +74,7 @@ def read_cohort(source: str, settings: SlideSettings) -> tuple[list[SlideEntry],
         ]
         require(
             known.keys() & set(map(str.lower, names)),
-            f"{settings.labels} names none of the slides.",
+            f"{settings.labels} names none of the slides in its first column.",
         )
     files = _annotation_files(rows, settings.annotations) if settings.annotations else {}
     entries = [_entry(row, files.get(row["id"]), settings) for row in rows.to_dict("records")]
@@ -155,17 +155,14 @@ def _one_file_each(folder: str, paths: list[str]) -> list[str]:
 def _slide_labels(path: str) -> dict[str, str]:
     """Labels by lower-case stem, from a CSV's first two columns, as in Camelyon16's lists."""
     require(storage.exists(path), f"--labels {path} does not exist.")
-    rows = read_csv(path, ())
-    pairs = [
-        tuple(rows.columns[:2]),
-        *rows.iloc[:, :2].itertuples(index=False),
-    ]  # The header is optional.
-    require(len(pairs[0]) == 2, f"{path} needs two columns: the slide's name and its label.")
+    rows = read_csv(path)  # A header, if there is one, names no slide.
+    require(rows.shape[1] > 1, f"{path} needs two columns: the slide's name and its label.")
     suffix = re.compile(f"({'|'.join(map(re.escape, SLIDE_SUFFIXES))})$")
-    spelling = {label.lower(): label for _, label in pairs}  # A first row came back in lower case.
-    return {
-        suffix.sub("", storage.name(name).lower()): spelling[label.lower()] for name, label in pairs
-    }
+    labels: dict[str, str] = {}
+    for name, label in rows.iloc[:, :2].itertuples(index=False):
+        first = labels.setdefault(suffix.sub("", storage.name(name).lower()), label)
+        require(first == label, f"{path} gives two labels to {name}.")
+    return labels
 
 
 def _annotation_files(rows: pd.DataFrame, folder: str) -> dict[str, str]:

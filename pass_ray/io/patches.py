@@ -14,7 +14,8 @@ from pass_ray.io import storage
 from pass_ray.io.crashes import decoding
 from pass_ray.io.images import Size, UnreadableError, decode, image_size, resize
 from pass_ray.io.manifest import places
-from pass_ray.messages import InputError, say
+from pass_ray.messages import InputError, require, say
+from pass_ray.settings.common import MAX_SIZE
 
 Row = Mapping[Any, Any]
 Result = TypeVar("Result")
@@ -169,6 +170,13 @@ def commonest_size(rows: pd.DataFrame, announce: bool = True) -> Size:
     if announce and len(sizes) > 1:
         say(f"The patches differ in size. Using the commonest, {width} x {height} px.")
     return width, height
+
+
+def working_size(native: Size, side: int | None) -> Size:
+    """The size that a job works at: a square of `side` if given, and else the patches' own."""
+    size = (side, side) if side else native
+    require(max(size) <= MAX_SIZE, f"The patches are over {MAX_SIZE} px a side. Give a --size.")
+    return size
 
 
 def field_width(rows: pd.DataFrame, pixels: int, mpp: float | None) -> float | None:

@@ -5,8 +5,7 @@ Each takes the level's own pixel coordinates, inside the level, and raises if a 
 
 import math
 import os
-from collections.abc import Iterator
-from functools import lru_cache
+from collections import OrderedDict
 from importlib.util import find_spec
 from typing import Any, Protocol
 
@@ -17,10 +16,13 @@ import tifffile
 from pass_ray.io.images import on_white
 
 _PLAIN_TIFFS = ("aperio", "generic-tiff")
+_KEPT_PIXELS = 20 << 20  # Enough for the cascade to come back to a task's small tiles.
+_kept: OrderedDict[object, np.ndarray] = OrderedDict()  # Of all the slides that are open.
 
 
 class Reader(Protocol):
     name: str
+    wants_blocks: bool  # Whether one call for many neighbours is faster than a call for each.
 
     def read(self, level: int, x: int, y: int, width: int, height: int) -> np.ndarray: ...
 
@@ -30,12 +32,8 @@ def fastest_reader(path: str, slide: openslide.OpenSlide) -> Reader:
     if slide.properties.get("openslide.vendor") in _PLAIN_TIFFS and (
         pages := _jpeg_levels(path, slide)
     ):
-        complete = all(
-            all(page.databytecounts) for page in pages
-        )  # cuCIM has no notion of unscanned.
-        return (
-            CucimReader(path, pages) if complete and find_spec("cucim") else TiffReader(path, pages)
-        )
+        complete = all(all(page.databytecounts) for page in pages)  # cuCIM needs every tile.
+        return (CucimReader if complete and find_spec("cucim") else TiffReader)(path, pages)
     return OpenSlideReader(path)
 
 
@@ -57,7 +55,7 @@ def _jpeg_levels(path: str, slide: openslide.OpenSlide) -> list[Any]:
 
 
 class OpenSlideReader:
-    name = "openslide"
+    name, wants_blocks = "openslide", True
 
     def __init__(self, path: str) -> None:
         self._path = path
@@ -75,69 +73,71 @@ class OpenSlideReader:
         return np.asarray(on_white(region))
 
 
-class _JpegTiles:
-    """A TIFF's own tiles, still encoded."""
+class TiffReader:
+    """Decodes the file's own tiles, and keeps the latest, since neighbouring boxes share them."""
+
+    name, wants_blocks = "tifffile", False
 
     def __init__(self, path: str, pages: list[Any]) -> None:
-        self.pages = pages
+        self._pages = pages
         self._file = open(path, "rb", buffering=0)  # noqa: SIM115  Closed with this object.
+        self._key = object()
+        self._room = max(4, _KEPT_PIXELS // (pages[0].tilewidth * pages[0].tilelength))
 
-    def under(
-        self, level: int, x: int, y: int, width: int, height: int
-    ) -> Iterator[tuple[int, int, int]]:
-        """The index, left and top of each tile that the region touches."""
-        page = self.pages[level]
-        across = -(-page.imagewidth // page.tilewidth)
-        for top in range(y - y % page.tilelength, y + height, page.tilelength):
-            for left in range(x - x % page.tilewidth, x + width, page.tilewidth):
-                yield top // page.tilelength * across + left // page.tilewidth, left, top
+    def read(self, level: int, x: int, y: int, width: int, height: int) -> np.ndarray:
+        across, down = self._pages[level].tilewidth, self._pages[level].tilelength
+        if (width, height, x % across, y % down) == (across, down, 0, 0):
+            return self._decode(level, x, y)  # The box is a tile, which no neighbour needs.
+        region = np.empty((height, width, 3), np.uint8)
+        for top in range(y - y % down, y + height, down):
+            for left in range(x - x % across, x + width, across):
+                piece = self._tile(level, left, top)[
+                    max(y - top, 0) : y + height - top, max(x - left, 0) : x + width - left
+                ]
+                row, column = max(top - y, 0), max(left - x, 0)
+                region[row : row + piece.shape[0], column : column + piece.shape[1]] = piece
+        return region
 
-    def content(self, level: int, index: int) -> bytes:
-        page = self.pages[level]
+    def _tile(self, *place: int) -> np.ndarray:
+        tile = _kept.pop((self._key, place), None)
+        _kept[self._key, place] = tile = self._decode(*place) if tile is None else tile
+        while len(_kept) > self._room:
+            _kept.popitem(last=False)
+        return tile
+
+    def _decode(self, level: int, left: int, top: int) -> np.ndarray:
+        page = self._pages[level]
+        index = top // page.tilelength * page.chunked[1] + left // page.tilewidth
+        if not page.databytecounts[index]:
+            return np.full((page.tilelength, page.tilewidth, 3), 255, np.uint8)
         content = os.pread(self._file.fileno(), page.databytecounts[index], page.dataoffsets[index])
+        # cuCIM would return stale memory for such a tile.
         if not content.startswith(b"\xff\xd8\xff") or content.rfind(b"\xff\xd9") < 0:
             raise ValueError("not a whole JPEG")
-        return content
+        return self._pixels(level, left, top, index, content)
+
+    def _pixels(self, level: int, left: int, top: int, index: int, content: bytes) -> np.ndarray:
+        page = self._pages[level]
+        return page.decode(content, index, jpegtables=page.jpegtables)[0][0]
 
 
-class CucimReader:
+class CucimReader(TiffReader):
+    """The same, with cuCIM's faster decoder."""
+
     name = "cucim"
 
     def __init__(self, path: str, pages: list[Any]) -> None:
         from cucim.clara import CuImage
 
-        self._image, self._tiles = CuImage(path), _JpegTiles(path, pages)
+        super().__init__(path, pages)
+        self._image = CuImage(path)
         self._scales = self._image.resolutions["level_downsamples"]
 
-    def read(self, level: int, x: int, y: int, width: int, height: int) -> np.ndarray:
-        for index, _, _ in self._tiles.under(level, x, y, width, height):
-            self._tiles.content(level, index)  # For a damaged tile, cuCIM returns stale memory.
-        scale = self._scales[level]  # cuCIM divides by this and rounds down.
-        corner = [math.floor((at + 0.5) * scale) if level else at for at in (x, y)]
-        return np.asarray(self._image.read_region(corner, (width, height), level))
-
-
-class TiffReader:
-    name = "tifffile"
-
-    def __init__(self, path: str, pages: list[Any]) -> None:
-        self._tiles = _JpegTiles(path, pages)
-        self._tile = lru_cache(32)(self._decode)  # Unaligned blocks share their edge tiles.
-
-    def _decode(self, level: int, index: int) -> np.ndarray:
-        page = self._tiles.pages[level]
-        if not page.databytecounts[index]:
-            return np.full((page.tilelength, page.tilewidth, 3), 255, np.uint8)
-        return page.decode(self._tiles.content(level, index), index, jpegtables=page.jpegtables)[0][
-            0
-        ]
-
-    def read(self, level: int, x: int, y: int, width: int, height: int) -> np.ndarray:
-        region = np.empty((height, width, 3), np.uint8)
-        for index, left, top in self._tiles.under(level, x, y, width, height):
-            piece = self._tile(level, index)[
-                max(y - top, 0) : y + height - top, max(x - left, 0) : x + width - left
-            ]
-            row, column = max(top - y, 0), max(left - x, 0)
-            region[row : row + piece.shape[0], column : column + piece.shape[1]] = piece
-        return region
+    def _pixels(self, level: int, left: int, top: int, index: int, content: bytes) -> np.ndarray:
+        page, scale = self._pages[level], self._scales[level]  # cuCIM divides and rounds down.
+        corner = [math.floor((at + 0.5) * scale) if level else at for at in (left, top)]
+        size = (
+            min(page.tilewidth, page.imagewidth - left),
+            min(page.tilelength, page.imagelength - top),
+        )
+        return np.asarray(self._image.read_region(corner, size, level))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import lru_cache
 
 import numpy as np
@@ -80,7 +81,21 @@ class Slide:
         for index, (x, y) in enumerate((corners // BLOCK).tolist()):
             blocks.setdefault((y, x), []).append(index)
         for members in blocks.values():
-            yield from self._read_near(level, corners, members, side, size)
+            if self.reader.wants_blocks and side <= BLOCK:
+                yield from self._read_near(level, corners, members, side, size)
+            else:
+                for index, (x, y) in zip(members, corners[members].tolist(), strict=True):
+                    yield index, self._read_one(level, (x, y, side, side), size)
+
+    def _read_one(
+        self, level: int, box: tuple[int, ...], size: Size
+    ) -> np.ndarray | UnreadableError:
+        try:
+            if box[2] > 2 * BLOCK:
+                return self._shrunk(level, box, size, None)
+            return resize(self._region(level, *box), size)
+        except _READ_ERRORS as error:
+            return UnreadableError(f"damaged tile: {error}")
 
     def _read_near(
         self, level: int, corners: np.ndarray, members: list[int], side: int, size: Size
@@ -88,19 +103,13 @@ class Slide:
         """Read neighbours in one call if they fill most of it, and else, or on damage, halve."""
         start = corners[members].min(0)
         width, height = (corners[members].max(0) + side - start).tolist()
-        if len(members) == 1 or (
-            len(members) * side * side >= 0.8 * width * height and side <= BLOCK
-        ):
-            try:
-                if side > 2 * BLOCK:
-                    yield members[0], self._shrunk(level, (*start.tolist(), side, side), size, None)
-                    return
-                region = self._region(level, int(start[0]), int(start[1]), width, height)
-            except _READ_ERRORS as error:
-                if len(members) == 1:
-                    yield members[0], UnreadableError(f"damaged tile: {error}")
-                    return
-            else:
+        box = (*start.tolist(), width, height)
+        if len(members) == 1:
+            yield members[0], self._read_one(level, box, size)
+            return
+        if len(members) * side * side >= 0.8 * width * height:
+            with suppress(*_READ_ERRORS):
+                region = self._region(level, *box)
                 for index, (x, y) in zip(members, (corners[members] - start).tolist(), strict=True):
                     yield index, resize(region[y : y + side, x : x + side], size)
                 return

@@ -12,8 +12,11 @@ from pass_ray.io import storage
 from pass_ray.messages import InputError, name_some, require
 
 
-def read_csv(path: str, required: Collection[str]) -> pd.DataFrame:
-    """Every cell as trimmed text, under lower-case headers, without blank rows."""
+def read_csv(path: str, required: Collection[str] = ()) -> pd.DataFrame:
+    """Every cell as trimmed text, without blank rows.
+
+    If columns are `required`, the first line is a header, in lower case. If not, it is a row.
+    """
     try:
         text = storage.read_bytes(path).decode("utf-8-sig")
     except UnicodeDecodeError:
@@ -22,7 +25,8 @@ def read_csv(path: str, required: Collection[str]) -> pd.DataFrame:
     first_line = next(iter(text[:65536].splitlines()), "")
     delimiter = max(",;\t", key=first_line.count)
     header = next(csv.reader([first_line], delimiter=delimiter, skipinitialspace=True), [])
-    names = [name.strip().lower() or f"unnamed {index}" for index, name in enumerate(header)]
+    names = [name.strip().lower() if required else "" for name in header]
+    names = [name or f"unnamed {index}" for index, name in enumerate(names)]
     require(
         set(required) <= set(names),
         f"The first line of {path} must name the columns {' and '.join(required)}, "
@@ -43,7 +47,7 @@ def read_csv(path: str, required: Collection[str]) -> pd.DataFrame:
         )
     except pa.ArrowInvalid as error:
         raise InputError(f"{path} has a row that does not fit its header. {error}") from None
-    rows: pd.DataFrame = table.slice(1).to_pandas()
+    rows: pd.DataFrame = table.slice(1 if required else 0).to_pandas()
     for name in names:
         rows[name] = rows[name].str.strip()
     return rows[(rows != "").any(axis=1)].reset_index(drop=True)

@@ -37,24 +37,32 @@ def mclbp(image: ArrayLike, pooling: str = "sum") -> np.ndarray:
     fixed, turning = cell_groups()
     counts = joint_histograms(grey)
     # Whole counts are pooled first, so that the order of a group's cells can't affect rounding.
-    cells = counts[:, turning]
-    pooled = cells.sum(1)
-    if pooling == "moment":
-        pooled = np.hstack([pooled, np.sqrt(8 * (cells**2).sum(1) - pooled**2)]) / 8
-    elif pooling == "fourier":
-        lags = [(cells * np.roll(cells, lag, 1)).sum(1) for lag in range(5)]
-        odd = math.sqrt(2) * (lags[1] - lags[3])
-        even = lags[0] + lags[4]
-        powers = [lags[0] - lags[4] + odd, even - 2 * lags[2], lags[0] - lags[4] - odd]
-        powers.append(even + 2 * (lags[2] - lags[1] - lags[3]))
-        pooled = np.hstack([pooled, *np.sqrt(np.maximum(powers, 0))])
+    pooled = _group_sums(counts, fixed, turning)
+    if pooling != "sum":
+        alone, sums = np.hsplit(pooled, [len(fixed)])
+        pool = _moments if pooling == "moment" else _magnitudes
+        pooled = np.hstack([alone, *pool(counts[:, turning].astype(np.int64), sums)])
     pixels = (grey.shape[0] - 2 * RADIUS) * (grey.shape[1] - 2 * RADIUS)
-    return (np.hstack([counts[:, fixed], pooled]) / pixels).astype(np.float32).ravel()
+    return (pooled / pixels).astype(np.float32).ravel()
+
+
+def _moments(cells: np.ndarray, sums: np.ndarray) -> list[np.ndarray]:
+    return [sums / 8, np.sqrt(8 * (cells**2).sum(1) - sums**2) / 8]
+
+
+def _magnitudes(cells: np.ndarray, sums: np.ndarray) -> list[np.ndarray]:
+    """From each group's autocorrelation, which a turn leaves exactly as it is."""
+    lags = [(cells * np.roll(cells, lag, 1)).sum(1) for lag in range(5)]
+    odd = math.sqrt(2) * (lags[1] - lags[3])
+    even = lags[0] + lags[4]
+    powers = [lags[0] - lags[4] + odd, even - 2 * lags[2], lags[0] - lags[4] - odd]
+    powers.append(even + 2 * (lags[2] - lags[1] - lags[3]))
+    return [sums, *np.sqrt(np.maximum(powers, 0))]
 
 
 def joint_histograms(grey: np.ndarray) -> np.ndarray:
     """(3, 59 * 59) counts, by scikit-image's `nri_uniform` labels, 3 px in from the border."""
-    return _count(read_only(grey), _uniform_labels()).astype(np.int64)
+    return _count(read_only(grey), _uniform_labels())
 
 
 @cache
@@ -78,9 +86,20 @@ def cell_groups() -> tuple[np.ndarray, np.ndarray]:
     for _ in range(7):
         orbits.append(step[orbits[-1]])
     cells, still = np.array(orbits), step == orbits[0]
-    return np.flatnonzero(still), np.ascontiguousarray(
-        cells[:, (cells[0] == cells.min(0)) & ~still]
-    )
+    firsts = (cells[0] == cells.min(0)) & ~still
+    return np.flatnonzero(still), np.ascontiguousarray(cells[:, firsts])
+
+
+@kernel
+def _group_sums(counts: np.ndarray, fixed: np.ndarray, turning: np.ndarray) -> np.ndarray:
+    sums = np.zeros((len(counts), fixed.size + turning.shape[1]), np.int64)
+    for pair in range(len(counts)):
+        for group in range(fixed.size):
+            sums[pair, group] = counts[pair, fixed[group]]
+        for cells in turning:
+            for group in range(cells.size):
+                sums[pair, fixed.size + group] += counts[pair, np.uint64(cells[group])]
+    return sums
 
 
 @kernel

@@ -10,7 +10,7 @@ from torch.utils.data import Dataset
 from pass_ray.io import storage
 from pass_ray.io.donors import DonorPool, extra_counts, training_rows
 from pass_ray.io.manifest import load_manifest
-from pass_ray.io.patches import commonest_size, read_patch
+from pass_ray.io.patches import commonest_size, read_patch, working_size
 from pass_ray.kernels.augment import augment as papers_augment
 from pass_ray.kernels.seeds import generator
 from pass_ray.models.splits import class_map
@@ -36,15 +36,13 @@ class StitchedDataset(Dataset[tuple[Any, int]]):
         chosen = SynthSettings(**settings)
         rows = load_manifest(storage.absolute(data))
         train = training_rows(rows)
-        size = (chosen.size, chosen.size) if chosen.size else commonest_size(train)
+        size = working_size(commonest_size(train, announce=not chosen.size), chosen.size)
         self.classes = class_map(rows["label"])[0]
         self._pool = DonorPool(train, chosen.method, chosen.parts, size, chosen.seed)
         self._counts = extra_counts(train["label"], chosen.per_class)
         self._extras = [(label, index) for label, n in self._counts.items() for index in range(n)]
         self._augment, self._transform = augment, transform
-        self._epoch = torch.zeros(
-            (), dtype=torch.int64
-        ).share_memory_()  # Persistent workers see it.
+        self._epoch = torch.tensor(0).share_memory_()  # Persistent workers see it.
 
     def set_epoch(self, epoch: int) -> None:
         self._epoch.fill_(epoch)

@@ -67,7 +67,9 @@ class Describer:
             images = [self.denoised(image, view.sigma) for image in images]
         if self._is_mclbp:
             return np.stack([mclbp(image, self._card["pooling"]) for image in images])
-        size = scaled((self._card["encoder_size"],) * 2, view.downsample)
+        size = self._encoder.in_whole_tokens(
+            scaled((self._card["encoder_size"],) * 2, view.downsample)
+        )
         step, found = self._encoder.batch_size(size), []
         for start in range(0, len(images), step):
             smoothly = cv2.INTER_CUBIC if size[0] > images[0].shape[1] else cv2.INTER_AREA

@@ -34,6 +34,12 @@ class Network(nn.Module):
         """For inference: what stays in a CPU's cache, or what fills a GPU."""
         return max(1, (1 << (24 if self.mean.is_cuda else 19)) // (size[0] * size[1]))
 
+    def in_whole_tokens(self, size: Size) -> Size:
+        """`size` rounded up, so that a vision transformer need not pad the picture."""
+        token = getattr(getattr(self.backbone, "patch_embed", None), "patch_size", None)
+        height, width = np.broadcast_to(token or 1, 2).tolist()
+        return size[0] + -size[0] % width, size[1] + -size[1] % height
+
     def normalise(self, images: torch.Tensor) -> torch.Tensor:
         return (images.permute(0, 3, 1, 2) - self.mean) / self.std  # Channels-last as it comes.
 

@@ -3,11 +3,11 @@
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import product
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.spatial import KDTree
 
 from pass_ray.io import storage
 from pass_ray.io.patches import read_scales, row_batches, scaled
@@ -50,10 +50,10 @@ def scales_for(card: dict[str, Any], settings: PredictSettings) -> tuple[int, in
     return fitted_view(card, first, settings.sigma).downsample, finest
 
 
-def stage_model(folder: str, run: Run) -> str:
+def stage_model(card: dict[str, Any], weights: bytes, run: Run) -> str:
     """A copy in OUT, which every node can see."""
     staged = storage.join(run.work, MODEL_FOLDER)
-    write_model(staged, *read_model(folder))
+    write_model(staged, card, weights)
     return staged
 
 
@@ -96,36 +96,37 @@ class Scanner:
         return scan
 
     def _refine(self, scan: Scan, coarse: int, fine: int) -> None:
-        """Read finely what the screen can't rule out, and then the neighbours of each find.
+        """Read finely what the screen can't rule out, and then each tile that touches two finds.
 
-        Lesions are contiguous, so this recovers most of what the screen misses.
+        Lesions are contiguous, so this recovers most of what the screen misses. False alarms are
+        scattered, so they seldom spread.
         """
         from pass_ray.models.detector import fitted_view
 
-        view, threshold = (
-            fitted_view(self.model.card, coarse, self.settings.sigma),
-            self.settings.threshold,
-        )
+        view = fitted_view(self.model.card, coarse, self.settings.sigma)
         floor = self.model.screening_threshold(view, self.positive, self.settings.sensitivity)
         rows = scan.rows = scan.rows.reset_index(drop=True)
         corners = rows[["x", "y"]].to_numpy()
-        cells = grid_cells(corners - corners.min(0), rows["extent"][0]).tolist()
-        unread = {(x, y): index for index, (x, y) in enumerate(cells)}
-        wanted = np.flatnonzero(
-            scan.probabilities[:, self.positive] >= min(floor, threshold)
-        ).tolist()
-        while wanted:
-            for index in wanted:
-                unread.pop(tuple(cells[index]), None)
-            closer = self._at(rows.iloc[wanted], fine)
+        cells = grid_cells(corners - corners.min(0), rows["extent"][0])
+        touching = KDTree(cells).query_ball_point(cells, 1.5)
+        wanted = scan.probabilities[:, self.positive] >= floor
+        unread, finds_touched = np.ones(len(rows), bool), np.zeros(len(rows), int)
+        self._rule_out(scan.probabilities, floor)
+        while wanted.any():
+            unread &= ~wanted
+            closer = self._at(rows[wanted], fine)
             scan.probabilities[closer.rows.index] = closer.probabilities
             rows.loc[closer.rows.index, "downsample"] = fine
             scan.rejected |= closer.rejected
             scan.counts.update(closer.counts)
-            finds = closer.rows.index[closer.probabilities[:, self.positive] >= threshold]
-            around = {
-                (cells[at][0] + dx, cells[at][1] + dy)
-                for at in finds
-                for dx, dy in product((-1, 0, 1), repeat=2)
-            }
-            wanted = sorted(unread[cell] for cell in around & unread.keys())
+            found = closer.probabilities[:, self.positive] >= self.settings.threshold
+            for neighbours in touching[closer.rows.index[found]]:
+                finds_touched[neighbours] += 1
+            wanted = unread & (finds_touched >= 2)
+
+    def _rule_out(self, probabilities: np.ndarray, floor: float) -> None:
+        """Lower the screen's odds, if need be, so that what is under `floor` is not a find."""
+        threshold = self.settings.threshold
+        if floor > threshold:
+            probabilities[:, self.positive] *= threshold * (1 - floor) / (floor * (1 - threshold))
+            probabilities /= np.maximum(probabilities.sum(1, keepdims=True), 1e-30)

@@ -16,7 +16,14 @@ from pass_ray.io.feature_files import FEATURE_FILES, write_features
 from pass_ray.io.images import Size
 from pass_ray.io.manifest import fingerprint, load_manifest
 from pass_ray.io.parts import Part
-from pass_ray.io.patches import commonest_size, pixel_digest, read_scales, row_batches, scaled
+from pass_ray.io.patches import (
+    commonest_size,
+    pixel_digest,
+    read_scales,
+    row_batches,
+    scaled,
+    working_size,
+)
 from pass_ray.io.run import Result, Run, open_run
 from pass_ray.kernels.mclbp import SMALLEST_SIDE
 from pass_ray.messages import counted, require, require_extra
@@ -26,7 +33,6 @@ from pass_ray.pipelines.pool import complete_parts
 from pass_ray.pipelines.runtime import Session, connect
 from pass_ray.pipelines.submission import input_path, output_path, with_weights_located
 from pass_ray.settings import DeviceOptions, FeatureSettings
-from pass_ray.settings.common import MAX_SIZE
 from pass_ray.settings.features import DescriptorSettings
 
 _SCHEMA = pa.schema([("id", pa.string()), ("digest", pa.string())])
@@ -79,8 +85,7 @@ class Extraction:
         if settings.denoiser == "bm3d":
             require_extra("bm3d", "bm3d")
         self.native = commonest_size(rows, announce=not settings.size)
-        size = (settings.size, settings.size) if settings.size else self.native
-        require(max(size) <= MAX_SIZE, f"The patches are over {MAX_SIZE} px a side. Give a --size.")
+        size = working_size(self.native, settings.size)
         smallest = min(scaled(size, max(settings.downsample)))
         require(
             smallest > SMALLEST_SIDE,

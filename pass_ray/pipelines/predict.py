@@ -39,13 +39,13 @@ def predict(
 ) -> Result:
     """Write each patch's or tile's probabilities and, for slides, heatmaps and outlines."""
     model, source, out = input_path(model), input_path(source), output_path(out)
-    card = read_model(model)[0]
+    card, weights = read_model(model)
     scales_for(card, settings)
     neural = needs_torch(card)
     if holds_slides(source):
         from pass_ray.pipelines.predict_slides import predict_slides
 
-        return predict_slides(model, card, source, out, settings, options)
+        return predict_slides(card, weights, source, out, settings, options)
     require(
         not (settings.cascade or settings.annotations),
         "--cascade and --annotations are for slides, and these are patches.",
@@ -60,9 +60,8 @@ def predict(
         if not run.finished:
             with connect(options, run, rows["path"]) as session:
                 gpu = neural and wants_gpu(options.device)
-                work = _PatchPredictor(
-                    Scanner(stage_model(model, run), settings, None, "cuda" if gpu else "cpu")
-                )
+                staged = stage_model(card, weights, run)
+                work = _PatchPredictor(Scanner(staged, settings, None, "cuda" if gpu else "cpu"))
                 parts = complete_parts(
                     work, row_batches(rows, 128), run.work, session, "Predicting", gpu
                 )

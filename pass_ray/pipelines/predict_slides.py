@@ -42,8 +42,8 @@ _OUTPUTS = [
 
 
 def predict_slides(
-    model: str,
     card: dict[str, Any],
+    weights: bytes,
     source: str,
     out: str,
     settings: PredictSettings,
@@ -79,9 +79,14 @@ def predict_slides(
                     "Finding tissue",
                 )
                 found = surveys.notes()
-                tasks = slices(found.records, tiling.tile_size)
+                tasks = slices(found.records, _side_computed_on(card))
                 predictor = _TilePredictor(
-                    Scanner(stage_model(model, run), settings, positive, "cuda" if gpu else "cpu"),
+                    Scanner(
+                        stage_model(card, weights, run),
+                        settings,
+                        positive,
+                        "cuda" if gpu else "cpu",
+                    ),
                     surveys,
                 )
                 scans = complete_parts(predictor, tasks, folders["tiles"], session, "Scanning", gpu)
@@ -99,6 +104,12 @@ def predict_slides(
                 drawn = complete_parts(outliner, slides, folders["drawn"], session, "Drawing")
             conclude_scan(run, card["classes"], positive, found, scans, drawn.notes().records)
         return run.report(REPORT_FILE)
+
+
+def _side_computed_on(card: dict[str, Any]) -> int:
+    """An encoder may enlarge its tiles, and a task then holds fewer."""
+    encoded = card.get("descriptor", "mclbp") != "mclbp"
+    return int(max(card["size"][0], card["encoder_size"] if encoded else 0))
 
 
 def _tiling(card: dict[str, Any], settings: PredictSettings) -> TileSettings:

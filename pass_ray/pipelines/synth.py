@@ -12,7 +12,7 @@ from pass_ray.io.images import encode
 from pass_ray.io.manifest import TEXT_COLUMNS, fingerprint, load_manifest
 from pass_ray.io.names import TRAIN, file_name
 from pass_ray.io.parts import Part
-from pass_ray.io.patches import commonest_size
+from pass_ray.io.patches import commonest_size, working_size
 from pass_ray.io.run import MANIFEST_FILE, Result, open_run
 from pass_ray.messages import counted, require
 from pass_ray.pipelines.pool import complete_parts
@@ -20,7 +20,6 @@ from pass_ray.pipelines.runtime import connect
 from pass_ray.pipelines.submission import input_path, output_path
 from pass_ray.reports.preview import draw_preview
 from pass_ray.settings import RunOptions, SynthSettings
-from pass_ray.settings.common import MAX_SIZE
 
 PREVIEW_FILE = "preview.png"
 _SCHEMA = pa.schema(
@@ -71,9 +70,7 @@ def _plan(rows: pd.DataFrame, settings: SynthSettings) -> tuple[DonorPool, dict[
     require_enough(train["label"].value_counts().reindex(classes, fill_value=0), settings.parts)
     counts = extra_counts(train["label"], settings.per_class)
     require(any(counts.values()), "The classes are already balanced. Give --per-class a number.")
-    size = commonest_size(train, announce=not settings.size)
-    size = (settings.size, settings.size) if settings.size else size
-    require(max(size) <= MAX_SIZE, f"The patches are over {MAX_SIZE} px a side. Give a --size.")
+    size = working_size(commonest_size(train, announce=not settings.size), settings.size)
     return DonorPool(train, settings.method, settings.parts, size, settings.seed), counts
 
 

@@ -17,7 +17,7 @@ class PredictSettings(SlideSettings):
     """For a detector: the noise that the input has. It is denoised first. None is added."""
     cascade: bool = False
     """For a detector on slides: screen at low resolution, and read full resolution only where
-    the screen can't rule tumour out, and next to tumour so found."""
+    the screen can't rule tumour out, and around tumour so found."""
     sensitivity: float = 0.98
     """The share of held-out tumour patches found at full resolution that the screen must pass."""
     positive: str | None = None

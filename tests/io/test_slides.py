@@ -1,3 +1,6 @@
+from importlib.util import find_spec
+from unittest.mock import Mock
+
 import numpy as np
 import openslide
 import pytest
@@ -57,6 +60,15 @@ def test_a_marker_is_in_place_at_every_scale_of_an_odd_pyramid(opened, tmp_path,
     centre = (np.argwhere(marked[..., 0] < 115).mean(0) + 0.5) * downsample
     assert centre == pytest.approx([320, 192], abs=downsample)
     assert (edge[-1, -1] == 255).all()
+
+
+@pytest.mark.parametrize("installed", [False, True])
+def test_boxes_off_the_files_grid_decode_each_tile_once(tmp_path, monkeypatch, installed):
+    monkeypatch.setattr(readers, "find_spec", lambda name: installed and find_spec(name))
+    slide = Slide(str(pyramid(tmp_path / "s.tif", tissue_of(1024, 1024), downsamples=(1,))))
+    slide.reader._pixels = decode = Mock(wraps=slide.reader._pixels)
+    read(slide, [(x, y) for y in range(0, 900, 96) for x in range(0, 900, 96)], 96, 96)
+    assert decode.call_count == 16
 
 
 def test_one_damaged_tile_loses_itself_alone(opened, tmp_path):

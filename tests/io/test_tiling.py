@@ -158,6 +158,16 @@ def test_camelyons_label_lists(real_data, tmp_path, name):
     assert [entry.label for entry in entries] == ["tumor", "normal"]
 
 
+def test_a_label_list_keeps_its_first_row_and_refuses_two_labels(tmp_path):
+    labels = tmp_path / "labels.csv"
+    labels.write_text("a.tif;Benign;None;None\nB;;None;None\n")
+    entries = cohort(tmp_path, "a.tif", "b.tif", labels=str(labels))
+    assert [entry.label for entry in entries] == ["Benign", ""]
+    labels.write_text("a.tif,Benign\nA,Tumor\n")
+    with pytest.raises(InputError, match="two labels to A"):
+        cohort(tmp_path, "a.tif", labels=str(labels))
+
+
 def test_tiff_patches_are_told_from_tiff_slides(tmp_path):
     assert holds_slides(str(pyramid(tmp_path / "slides/s.tif", tissue_of(512, 512)).parent))
     assert not holds_slides(str(save(tmp_path / "patches/p.tif", crop(0)).parent))

@@ -1,11 +1,15 @@
+from functools import cache
+
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn.cross_decomposition import PLSRegression
 from sklearn.svm import SVC
 
+from pass_ray.io.manifest import load_manifest
+from pass_ray.io.patches import read_scales
 from pass_ray.models import estimators
-from pass_ray.models.describing import View
+from pass_ray.models.describing import Describer, View
 from pass_ray.models.study import CONDITIONS, Study, split_for
 
 HIGH, LOW = View(1), View(2)
@@ -49,6 +53,24 @@ def test_shuffled_labels_score_at_chance():
     rows["target"] = np.random.default_rng(1).permutation(rows["target"])
     rows["label"] = rows["target"].astype(str)
     assert list(accuracies(rows, features).values()) == pytest.approx([0.5] * 7, abs=0.07)
+
+
+def test_shuffled_labels_score_at_chance_on_real_patches(real_data):
+    rows = load_manifest(str(real_data / "pcam"))
+    rows, scales, _ = read_scales(rows, (96, 96), [1, 4])
+    labels = np.random.default_rng(0).permutation(rows["label"])
+    rows = rows.assign(label=labels, target=(labels == "tumor").astype(int), digest=rows["id"])
+    describe = Describer({"descriptor": "mclbp", "pooling": "sum", "denoiser": "builtin"}, {})
+
+    @cache
+    def features(view):
+        named = zip(scales[view.downsample], rows["id"], strict=True)
+        images = [describe.noisy(describe.pixels(image), view, 0, name) for image, name in named]
+        return describe.for_learning(describe(images, view))
+
+    study = Study(rows, split_for(rows, 0, 0), features, 2, 1)
+    found = [row["accuracy"] for row in study.results(HIGH, View(4, 0.1))]
+    assert found == pytest.approx([0.5] * 7, abs=0.06)  # Three standard errors.
 
 
 def test_test_rows_affect_no_fit_and_unlabelled_rows_do():

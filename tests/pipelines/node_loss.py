@@ -6,15 +6,21 @@ Each job loses an actor, a node and its driver while it runs, and is then run ag
 import json
 import subprocess
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import psutil
+import ray
+from ray.cluster_utils import Cluster
 
 from pass_ray.cli import main
+from pass_ray.pipelines.capacity import GPU_POOL, POOL_LABEL
+from pass_ray.pipelines.pool import map_tasks
 from pass_ray.pipelines.privacy import environment, private_environment
+from pass_ray.pipelines.runtime import Session
 from tests.making import BIN, TINY_TRAINING, ray_workers, results, wait_until
 from tests.slides import asap, pyramid, square, tissue_of
 
@@ -83,28 +89,43 @@ def run(folder, faults):
         timed = {"report.html": None}  # It holds measured seconds.
         assert results(broken) | timed == results(whole) | timed, job
 
-    out = folder / "train"
-    words = ["train", tiles, out, *TINY_TRAINING, "--train-per-class", 20, "--epochs", 14]
+    learning = [*TINY_TRAINING, "--train-per-class", 20, "--epochs", 14, "--method", "none"]
+    for job, flags, trial in [
+        ("train", [], "."),
+        ("sweep", ["--seeds", 1], "trials/test_resnet-paper-none-seed0"),
+    ]:
+        words, out = [job, tiles, folder / job, *learning, *flags], folder / job / trial
 
-    def history():
-        return (
-            json.loads((out / "history.json").read_text())
-            if (out / "history.json").exists()
-            else []
-        )
+        def history(path=out / "history.json"):
+            return json.loads(path.read_text()) if path.exists() else []
 
-    faults.interrupt(words, lambda: len(history()), "RayTrainWorker")
-    early = history()
-    assert main(list(map(str, words))) == 0
-    assert (history()[: len(early)], len(history())) == (early, 14)
-    assert pd.read_parquet(out / "predictions.parquet")["id"].is_unique
+        faults.interrupt(words, lambda: len(history()), "RayTrainWorker")
+        early = history()
+        assert main(list(map(str, words))) == 0
+        assert (history()[: len(early)], len(history())) == (early, 14), job
+        assert pd.read_parquet(out / "predictions.parquet")["id"].is_unique
+
+
+def pools_grow_and_keep_off_gpu_nodes(cluster):
+    gpu = cluster.add_node(num_cpus=2, labels={POOL_LABEL: GPU_POOL})
+
+    def where(_):
+        time.sleep(0.1)
+        return ray.get_runtime_context().get_node_id()
+
+    used, late = set(), None
+    for node in map_tasks(where, range(2000), Session(None, [], None), "Working"):
+        used.add(node)
+        late = late or cluster.add_node(num_cpus=1)
+        if node == late.node_id:
+            break
+    assert (len(used), late.node_id in used, gpu.node_id in used) == (2, True, False)
+    for node in (gpu, late):
+        cluster.remove_node(node)
 
 
 if __name__ == "__main__":
     with private_environment() as for_init:
-        import ray
-        from ray.cluster_utils import Cluster
-
         quick = {"health_check_period_ms": 500, "health_check_failure_threshold": 6}
         with environment(for_init):
             cluster = Cluster(
@@ -113,7 +134,9 @@ if __name__ == "__main__":
             )
             try:
                 ray.init(cluster.address, log_to_driver=False)
-                run(Path(sys.argv[1]), Faults(cluster))
+                faults = Faults(cluster)
+                run(Path(sys.argv[1]), faults)
+                pools_grow_and_keep_off_gpu_nodes(cluster)
             finally:
                 ray.shutdown()
                 cluster.shutdown()

@@ -1,31 +1,37 @@
 """Against moto's S3 server on loopback. conftest.py names the endpoint and dummy keys."""
 
+import hashlib
 import json
 import os
-import subprocess
+import re
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import boto3
 import pytest
+from moto.server import ThreadedMotoServer
 
 import pass_ray
 from pass_ray.io import cache, lock, storage
 from pass_ray.io.manifest import load_manifest
-from tests.making import BIN, TINY_TRAINING, listening, wait_until
+from pass_ray.io.parts import Parts
+from tests.making import TINY_TRAINING, results, wait_until
 from tests.slides import asap, pyramid, square, tissue_of
 
 
 @pytest.fixture(scope="module")
-def bucket(object_store_port):
-    command = [BIN / "moto_server", "--host", "127.0.0.1", "--port", str(object_store_port)]
-    server = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    try:
-        wait_until(lambda: listening(object_store_port))
-        boto3.client("s3").create_bucket(Bucket="tests")
-        yield "s3://tests"
-    finally:
-        server.kill()
-        server.wait()
+def server(object_store_port):
+    """In this process, so that it keeps its objects when it is stopped and started again."""
+    server = ThreadedMotoServer("127.0.0.1", object_store_port, verbose=False)
+    server.start()
+    yield server
+    server.stop()
+
+
+@pytest.fixture(scope="module")
+def bucket(server):
+    boto3.client("s3").create_bucket(Bucket="tests")
+    return "s3://tests"
 
 
 def upload(folder, prefix):
@@ -50,6 +56,13 @@ def test_every_job_reads_and_writes_the_bucket(command, bucket, tmp_path):
         ),
         ("synth", [tiles], ["--per-class", 3], "preview.png"),
         ("train", [tiles, f"{bucket}/synth"], [*TINY_TRAINING, "--epochs", 2], "report.html"),
+        (
+            "sweep",
+            [tiles],
+            [*TINY_TRAINING, "--epochs", 1, "--method", "none", "--seeds", 1],
+            "best.json",
+        ),
+        ("features", [tiles], [], "features/part-0000000.parquet"),
         ("transfer", [tiles], ["--downsample", 1, 2, "--sigma", 0, "--repeats", 1], "report.html"),
         ("predict", [f"{bucket}/transfer", f"{bucket}/slides"], [], "slides/tumor_001.heatmap.jpg"),
     ]:
@@ -63,6 +76,35 @@ def test_every_job_reads_and_writes_the_bucket(command, bucket, tmp_path):
             not in done.text + storage.read_bytes(f"{bucket}/{job}/run.json").decode()
         )
     assert pass_ray.load_model(f"{bucket}/train").classes == ["normal", "tumor"]
+
+
+def test_a_stopped_store_is_named_and_the_run_resumes(
+    command, server, bucket, patches, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(lock, "LEASE_SECONDS", 1)  # The job could not give its lease back.
+    out, flags = (
+        f"{bucket}/outage",
+        ("--per-class", 60, "--size", 1024, "--method", "rec", "--format", "jpg"),
+    )
+
+    def stop_midway():
+        wait_until(Parts(f"{out}/.pass-ray-work").done)
+        server.stop()
+
+    with ThreadPoolExecutor() as threads:
+        threads.submit(stop_midway)
+        failed = command("synth", patches, out, *flags)
+    server.start()
+    assert (failed.status, "Traceback" in failed.text) == (1, False)
+    assert re.search(r"Storage failed: .*\n.*resume", failed.text)
+    wait_until(lambda: json.loads(storage.read_bytes(f"{out}/.lock"))["expires"] < time.time())
+    resumed = command("synth", patches, out, *flags)
+    assert (resumed.status, "Resuming" in resumed.text) == (0, True)
+    assert command("synth", patches, tmp_path / "unbroken", *flags).status == 0
+    assert results(tmp_path / "unbroken") == {
+        name: hashlib.sha256(storage.read_bytes(f"{out}/{name}")).hexdigest()
+        for name in storage.list_files(out).keys() - {"run.json"}
+    }
 
 
 def test_a_listing_past_a_thousand_keys(bucket):

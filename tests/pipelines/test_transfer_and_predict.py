@@ -113,7 +113,7 @@ def test_outlines_land_on_the_tumour_and_the_cascade_reads_less(command, study, 
     share = json.loads((tmp_path / "cascade/run.json").read_text())["counts"][
         "share_of_pixels_read"
     ]
-    assert share == pytest.approx(0.25 + 56 / 384, abs=0.02)  # The lesion, and a ring around it.
+    assert share == pytest.approx(0.25 + 52 / 384, abs=0.02)  # The lesion, and a ring around it.
 
 
 def test_a_damaged_or_newer_model_is_refused(study, tmp_path):
