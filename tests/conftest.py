@@ -26,12 +26,13 @@ def tissue():
 
 
 @pytest.fixture(scope="session")
-def object_store_port(tmp_path_factory):
-    """Points every S3 client at a loopback port, with dummy keys, so that none looks elsewhere."""
-    port = free_port()
+def store_ports(tmp_path_factory):
+    """Points every storage client at loopback, with dummy keys, so that none looks elsewhere."""
+    ports = {"s3": free_port(), "gs": free_port()}
     with pytest.MonkeyPatch.context() as patch:
         for name, value in {
-            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
+            "STORAGE_EMULATOR_HOST": f"http://127.0.0.1:{ports['gs']}",
+            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{ports['s3']}",
             "AWS_ACCESS_KEY_ID": "dummy-id",
             "AWS_SECRET_ACCESS_KEY": "dummy-secret",
             "AWS_DEFAULT_REGION": "us-east-1",
@@ -39,11 +40,11 @@ def object_store_port(tmp_path_factory):
             "PASS_RAY_CACHE": str(tmp_path_factory.mktemp("cache")),
         }.items():
             patch.setenv(name, value)
-        yield port
+        yield ports
 
 
 @pytest.fixture(scope="session")
-def cluster(object_store_port):
+def cluster(store_ports):
     """The dashboard's address on the one private Ray that the tests share."""
     import ray
 

@@ -6,9 +6,11 @@ import tempfile
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from datetime import timedelta
 from functools import cache
 from pathlib import Path
 from typing import BinaryIO
+from urllib.parse import urlsplit
 
 from pyarrow import fs
 
@@ -16,6 +18,7 @@ from pass_ray.messages import require
 
 PathLike = str | os.PathLike[str]
 PARTIAL_SUFFIX = ".pass-ray-partial"
+_GCS_PATIENCE = timedelta(seconds=30)  # By default it retries in silence for 15 minutes.
 
 join = posixpath.join
 parent = posixpath.dirname
@@ -47,7 +50,15 @@ def _split_uri(uri: str) -> tuple[str, str, str]:
 
 @cache
 def _bucket(scheme: str, bucket: str) -> fs.FileSystem:
-    return fs.FileSystem.from_uri(f"{scheme}://{bucket}")[0]
+    if scheme == "s3":
+        return fs.FileSystem.from_uri(f"s3://{bucket}")[0]
+    emulator = urlsplit(os.environ.get("STORAGE_EMULATOR_HOST", ""))  # Google's own variable.
+    return fs.GcsFileSystem(
+        anonymous=bool(emulator.netloc),
+        scheme=emulator.scheme or None,
+        endpoint_override=emulator.netloc or None,
+        retry_time_limit=_GCS_PATIENCE,
+    )
 
 
 def locate(path: str) -> tuple[fs.FileSystem, str]:
@@ -144,5 +155,7 @@ def remove(path: str) -> None:
 
 def remove_folder(path: str) -> None:
     system, inner = locate(path)
+    # On Google Storage a missing folder is another error, and an emptied one is "not found".
     with suppress(FileNotFoundError):
-        system.delete_dir(inner)
+        if is_folder(path):
+            system.delete_dir(inner)

@@ -1,9 +1,10 @@
-"""Against moto's S3 server on loopback. conftest.py names the endpoint and dummy keys."""
+"""Against S3 and Google Storage emulators on loopback. conftest.py names their endpoints."""
 
 import hashlib
 import json
 import os
 import re
+import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -15,14 +16,14 @@ import pass_ray
 from pass_ray.io import cache, lock, storage
 from pass_ray.io.manifest import load_manifest
 from pass_ray.io.parts import Parts
-from tests.making import TINY_TRAINING, results, wait_until
+from tests.making import BIN, TINY_TRAINING, listening, results, wait_until
 from tests.slides import asap, pyramid, square, tissue_of
 
 
 @pytest.fixture(scope="module")
-def server(object_store_port):
+def server(store_ports):
     """In this process, so that it keeps its objects when it is stopped and started again."""
-    server = ThreadedMotoServer("127.0.0.1", object_store_port, verbose=False)
+    server = ThreadedMotoServer("127.0.0.1", store_ports["s3"], verbose=False)
     server.start()
     yield server
     server.stop()
@@ -34,12 +35,26 @@ def bucket(server):
     return "s3://tests"
 
 
+@pytest.fixture
+def google_bucket(store_ports):
+    command = [BIN / "gcp-storage-emulator", "start", "--host=127.0.0.1", "--in-memory"]
+    command += [f"--port={store_ports['gs']}", "--default-bucket=tests"]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
+        try:
+            wait_until(lambda: listening(store_ports["gs"]))
+            yield "gs://tests"
+        finally:
+            server.kill()
+
+
 def upload(folder, prefix):
     for name in storage.list_files(str(folder)):
         storage.copy(str(folder / name), f"{prefix}/{name}")
 
 
-def test_every_job_reads_and_writes_the_bucket(command, bucket, tmp_path):
+@pytest.mark.parametrize("store", ["bucket", "google_bucket"])
+def test_every_job_reads_and_writes_the_bucket(command, store, request, tmp_path):
+    bucket = request.getfixturevalue(store)
     for name in ("tumor_001", "tumor_002"):
         image = tissue_of(521, 1024)[9 * (name[-1] == "1") :][:512]
         image[:, :512] //= 2
