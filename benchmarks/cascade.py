@@ -30,11 +30,9 @@ def scan(model, folder, name, **settings):
 
 
 def trade_off(title, descriptor, side):
-    model, folder, pcam = (
-        SCRATCH / descriptor,
-        SCRATCH / f"{descriptor}-scans",
-        data_folder() / "pcam",
-    )
+    model = SCRATCH / descriptor
+    folder = SCRATCH / f"{descriptor}-scans"
+    pcam = data_folder() / "pcam"
     study = pass_ray.TransferSettings(descriptor=descriptor, sigma=(0.0,), mpp=0.972)
     pass_ray.transfer(pcam, model, study)
     unseen = pd.read_parquet(model / "predictions.parquet")["id"]

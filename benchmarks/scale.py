@@ -30,10 +30,8 @@ def steady(per_class, workers):
 
 def million_rows():
     """Distinct paths to real files, through a thousand links to one folder."""
-    folder, files = (
-        SCRATCH / "million",
-        sorted(path.name for path in (data_folder() / "pcam/tumor").iterdir()),
-    )
+    folder = SCRATCH / "million"
+    files = sorted(path.name for path in (data_folder() / "pcam/tumor").iterdir())
     if not (folder / "rows.csv").exists():
         folder.mkdir(exist_ok=True)
         for link in range(1000):

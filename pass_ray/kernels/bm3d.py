@@ -94,11 +94,9 @@ def _filter(
     ring, most = min(2 * reach + 1, height - 7), moves.shape[2]
     spectra = np.empty((2, ring, width - 7, 64), np.float32)
     sums = np.zeros((ring, width - 7, 64), np.float32)
-    noisy_spectra, guide_spectra, flat_sums = (
-        spectra[0].reshape(-1, 64),
-        spectra[1].reshape(-1, 64),
-        sums.reshape(-1, 64),
-    )
+    noisy_spectra = spectra[0].reshape(-1, 64)
+    guide_spectra = spectra[1].reshape(-1, 64)
+    flat_sums = sums.reshape(-1, 64)
     total, weights = np.zeros_like(noisy), np.zeros_like(noisy)
     scratch = np.empty((3, 8 * width), np.float32)
     stack, pilot = np.empty((most, 64), np.float32), np.empty((most, 64), np.float32)

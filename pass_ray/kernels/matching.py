@@ -97,14 +97,10 @@ def _cell_errors(
     for y in range(STEP):
         own = np.uint64(y * STEP * size + start)
         row = (y + dy) % STEP * STEP * size + start + (y + dy) // STEP * pitch
-        a, b = (
-            np.uint64(row + dx % STEP * size + dx // STEP),
-            np.uint64(row + (dx + 1) % STEP * size + (dx + 1) // STEP),
-        )
-        c, d = (
-            np.uint64(row + (dx + 2) % STEP * size + (dx + 2) // STEP),
-            np.uint64(row + (dx + 3) % STEP * size + (dx + 3) // STEP),
-        )
+        a = np.uint64(row + dx % STEP * size + dx // STEP)
+        b = np.uint64(row + (dx + 1) % STEP * size + (dx + 1) // STEP)
+        c = np.uint64(row + (dx + 2) % STEP * size + (dx + 2) // STEP)
+        d = np.uint64(row + (dx + 3) % STEP * size + (dx + 3) // STEP)
         plane = np.uint64(size)
         for index in range(cells.size):
             at = np.uint64(index)

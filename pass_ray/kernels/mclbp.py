@@ -133,11 +133,9 @@ def _code_row(grey: np.ndarray, y: int, radius: int, codes: np.ndarray) -> None:
         )
     near = int(radius / math.sqrt(2))
     far = radius / math.sqrt(2) - near
-    inner, mixed, outer = (
-        np.float32((1 - far) ** 2),
-        np.float32(far * (1 - far)),
-        np.float32(far**2),
-    )
+    inner = np.float32((1 - far) ** 2)
+    mixed = np.float32(far * (1 - far))
+    outer = np.float32(far**2)
     for dy, dx, bit in ((-1, 1, 2), (-1, -1, 8), (1, -1, 32), (1, 1, 128)):
         row, next_row = grey[y + dy * near], grey[y + dy * (near + 1)]
         start, next_start = RADIUS + dx * near, RADIUS + dx * (near + 1)

@@ -237,11 +237,9 @@ def _choose(
         for side in range(2):
             r, g, b = red - top[side, 0, x], green - top[side, 1, x], blue - top[side, 2, x]
             upper = r * r + g * g + b * b + top[side, 3, x]
-            r, g, b = (
-                red - bottom[side, 0, x],
-                green - bottom[side, 1, x],
-                blue - bottom[side, 2, x],
-            )
+            r = red - bottom[side, 0, x]
+            g = green - bottom[side, 1, x]
+            b = blue - bottom[side, 2, x]
             lower = r * r + g * g + b * b + bottom[side, 3, x] + np.float32(lead)
             above, below = top[side, 4, x], bottom[side, 4, x]
             offered, cost = above if upper <= lower else below, min(upper, lower)

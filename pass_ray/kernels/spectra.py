@@ -26,12 +26,10 @@ def _mix(weights: np.ndarray, source: np.ndarray, stride: int, out: np.ndarray, 
     """out[n] = the sum over j of weights[j] * source[n + j * stride], added to out if `add`."""
     w0, w1, w2, w3, w4, w5, w6, w7 = weights
     s0, s1, s2, s3 = source, source[stride:], source[2 * stride :], source[3 * stride :]
-    s4, s5, s6, s7 = (
-        source[4 * stride :],
-        source[5 * stride :],
-        source[6 * stride :],
-        source[7 * stride :],
-    )
+    s4 = source[4 * stride :]
+    s5 = source[5 * stride :]
+    s6 = source[6 * stride :]
+    s7 = source[7 * stride :]
     for n in range(out.size):
         low = (w0 * s0[n] + w1 * s1[n]) + (w2 * s2[n] + w3 * s3[n])
         high = (w4 * s4[n] + w5 * s5[n]) + (w6 * s6[n] + w7 * s7[n])

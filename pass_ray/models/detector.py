@@ -46,10 +46,8 @@ class Detector:
             for name in tensors
             if name.startswith(ENCODER)
         }
-        self._describe, self._svm = (
-            Describer(card, encoder, device),
-            KernelMachine.load(tensors, "svm"),
-        )
+        self._describe = Describer(card, encoder, device)
+        self._svm = KernelMachine.load(tensors, "svm")
 
     @classmethod
     def from_saved(cls, card: dict[str, Any], weights: bytes, device: str) -> "Detector":
@@ -64,10 +62,8 @@ class Detector:
         full size. `sigma` is the noise that they have, which is removed first.
         """
         view = fitted_view(self.card, downsample, sigma)
-        size, found = (
-            scaled(self.size, view.downsample),
-            [np.empty((0, len(self.classes)), np.float32)],
-        )
+        size = scaled(self.size, view.downsample)
+        found = [np.empty((0, len(self.classes)), np.float32)]
         for start in range(0, len(images), 256):
             batch = [resize(np.asarray(image), size) for image in images[start : start + 256]]
             features = self._describe(list(map(self._describe.pixels, batch)), view)

@@ -99,11 +99,9 @@ def fit_svm(
     gamma = 1 / max(float(points.var(0).sum()), 1e-9)
     learned = present[1:] if len(present) == 2 else present
     if exact:
-        centres, duals, offsets = (
-            points,
-            np.zeros((len(points), len(learned))),
-            np.zeros(len(learned)),
-        )
+        centres = points
+        duals = np.zeros((len(points), len(learned)))
+        offsets = np.zeros(len(learned))
         for column, target in enumerate(learned):
             svm = SVC(C=choice.penalty, gamma=gamma, class_weight="balanced").fit(
                 points, targets == target

@@ -41,9 +41,8 @@ def find_lesions(
     cells, scores = grid_cells(corners[scores >= threshold], step), scores[scores >= threshold]
     if not len(cells):
         return []
-    grid = np.zeros(
-        (cells[:, 1].max() + 1, cells[:, 0].max() + 3), np.int8
-    )  # A blank column each side.
+    columns, lines = cells.max(0) + 1
+    grid = np.zeros((lines, columns + 2), np.int8)  # A blank column each side.
     grid[cells[:, 1], cells[:, 0] + 1] = 1
     numbers, count = ndimage.label(grid, np.ones((3, 3)))
     edges = np.diff(grid, axis=1)

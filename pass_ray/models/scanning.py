@@ -88,10 +88,8 @@ class Scanner:
             found.append(model.predict(scales[downsample], *options))
             read.append(batch)
             scan.rejected |= rejected
-        scan.rows, scan.probabilities = (
-            pd.concat(read).assign(downsample=downsample),
-            np.concatenate(found),
-        )
+        scan.rows = pd.concat(read).assign(downsample=downsample)
+        scan.probabilities = np.concatenate(found)
         scan.counts["pixels_read"] = len(scan.rows) * size[0] * size[1]
         return scan
 

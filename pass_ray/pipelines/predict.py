@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import pandas as pd
 
 from pass_ray.io import storage
-from pass_ray.io.cohort import holds_slides
 from pass_ray.io.manifest import fingerprint, is_stitched, read_manifest
 from pass_ray.io.parts import Part
 from pass_ray.io.patches import commonest_size, row_batches
@@ -17,6 +16,7 @@ from pass_ray.io.predictions import (
     read_predictions,
 )
 from pass_ray.io.run import Result, open_run, write_json
+from pass_ray.io.slide_files import holds_slides
 from pass_ray.messages import counted, name_some, require, say
 from pass_ray.models.loading import needs_torch
 from pass_ray.models.metrics import METRICS_FILE, evaluate_splits

@@ -9,10 +9,7 @@ from pass_ray.io import storage
 from pass_ray.io.cohort import SlideEntry, read_cohort
 from pass_ray.io.images import encode
 from pass_ray.io.parts import Part, Parts
-from pass_ray.io.predictions import (
-    PREDICTIONS_FILE,
-    prediction_table,
-)
+from pass_ray.io.predictions import PREDICTIONS_FILE, prediction_table
 from pass_ray.io.run import Result, open_run
 from pass_ray.io.tiling import SLIDES_FILE
 from pass_ray.messages import require

@@ -1,39 +1,31 @@
 """`pass-ray transfer`: how well low-resolution and noisy patches can be classified, and how."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
-from itertools import combinations
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import safetensors.numpy
 
 from pass_ray.io import storage
-from pass_ray.io.feature_files import read_view
 from pass_ray.io.manifest import fingerprint, is_stitched, load_manifest
 from pass_ray.io.names import TRAIN
 from pass_ray.io.parts import Part
 from pass_ray.io.patches import field_width
-from pass_ray.io.predictions import PREDICTIONS_FILE, prediction_table, write_predictions
+from pass_ray.io.predictions import PREDICTIONS_FILE
 from pass_ray.io.run import Result, Run, open_run
 from pass_ray.io.tables import write_csv
 from pass_ray.messages import counted, require, say
-from pass_ray.models.describing import Describer, View
-from pass_ray.models.detector import ENCODER, Detector
 from pass_ray.models.estimators import EXACT_SVM_ROWS, PCA_RANKS
-from pass_ray.models.saved import MODEL_FOLDER, MODEL_OUTPUTS, write_model
+from pass_ray.models.saved import MODEL_OUTPUTS
 from pass_ray.models.splits import class_map, has_groups, positive_class
-from pass_ray.models.study import SCORES, Study, has_own_splits, split_for
+from pass_ray.models.study import SCORES, has_own_splits, split_for
 from pass_ray.pipelines.features import Extraction
 from pass_ray.pipelines.pool import complete_parts
 from pass_ray.pipelines.runtime import connect
+from pass_ray.pipelines.studying import Student, views_needed
 from pass_ray.pipelines.submission import input_path, output_path, with_weights_located
 from pass_ray.reports.pages import REPORT_FILE
 from pass_ray.reports.transferring import (
     cost_table,
-    example_pictures,
     summarise,
     write_transfer_report,
 )
@@ -59,7 +51,7 @@ def transfer(
     classes = class_map(rows["label"])[0]
     positive = positive_class(classes, settings.positive)
     _require_learnable(rows.assign(digest=rows["id"]), settings.seed)
-    extraction = Extraction(rows, settings, _views(settings))
+    extraction = Extraction(rows, settings, views_needed(settings))
     field = field_width(rows, extraction.native[0], settings.mpp)
     card = {
         **extraction.card,
@@ -86,7 +78,7 @@ def transfer(
                 )
                 rows["target"] = pd.Index(classes).get_indexer(rows["label"])
                 _require_learnable(rows, settings.seed)
-                student = _Student(
+                student = Student(
                     rows, card, extraction.views, settings, folder, extraction.encoder_file, run.out
                 )
                 studied = complete_parts(
@@ -94,24 +86,6 @@ def transfer(
                 )
             _conclude(run, student, studied.notes().records, described)
         return run.report(REPORT_FILE)
-
-
-def _views(settings: TransferSettings) -> list[View]:
-    """The finest clean view comes first."""
-    lows = {low for _, low in _pairs(settings)}
-    sigmas = sorted({0.0, *map(float, settings.sigma)})
-    return [
-        View(downsample, sigma, denoised)
-        for downsample in sorted(settings.downsample)
-        for sigma in sigmas
-        for denoised in ((False, True) if sigma else (False,))
-        if denoised or not sigma or downsample in lows
-    ]
-
-
-def _pairs(settings: TransferSettings) -> list[tuple[int, int]]:
-    """(HR, LR). With one scale, the study is of noise alone."""
-    return list(combinations(sorted(settings.downsample), 2)) or [(settings.downsample[0],) * 2]
 
 
 def _require_learnable(rows: pd.DataFrame, seed: int) -> None:
@@ -126,83 +100,7 @@ def _require_learnable(rows: pd.DataFrame, seed: int) -> None:
     )
 
 
-@dataclass
-class _Student:
-    """Studies (repeat, LR view) or, given None, fits and saves the detector."""
-
-    rows: pd.DataFrame
-    card: dict[str, Any]
-    views: Sequence[View]
-    settings: TransferSettings
-    folder: str
-    encoder_file: str | None
-    out: str
-
-    def tasks(self) -> list[tuple[int, View] | None]:
-        repeats = 1 if has_own_splits(self.rows) else self.settings.repeats
-        scales = sorted({low for _, low in _pairs(self.settings)})
-        views = [View(low, float(sigma)) for low in scales for sigma in self.settings.sigma]
-        return [None, *((repeat, view) for repeat in range(repeats) for view in views)]
-
-    def __call__(self, task: tuple[int, View] | None) -> Part:
-        if task is None:
-            self._save_detector()
-            return Part(
-                records=[
-                    {
-                        "examples": example_pictures(
-                            self.rows, self.card, self.views, self.settings.seed
-                        )
-                    }
-                ]
-            )
-        repeat, low = task
-        highs = [View(high) for high, scale in _pairs(self.settings) if scale == low.downsample]
-        found = [row for high in highs for row in self._study(repeat).results(high, low)]
-        return Part(records=[{"repeat": repeat, **row} for row in found])
-
-    @cached_property
-    def _features(self) -> Callable[[View], np.ndarray]:
-        @lru_cache(2)
-        def load(view: View) -> np.ndarray:
-            features = read_view(self.folder, self.views.index(view), len(self.rows))
-            return Describer(self.card, {}).for_learning(features)
-
-        return load
-
-    @cached_property
-    def _study(self) -> Callable[[int], Study]:
-        @lru_cache(1)  # Tasks come repeat by repeat, and share its high-resolution fits.
-        def study(repeat: int) -> Study:
-            splits = split_for(self.rows, self.settings.seed, repeat)
-            return Study(
-                self.rows, splits, self._features, len(self.card["classes"]), self.card["positive"]
-            )
-
-        return study
-
-    def _save_detector(self) -> None:
-        study, views = (
-            self._study(0),
-            [view for view in self.views if view.denoised or not view.sigma],
-        )
-        card, tensors = {**self.card, "views": views}, study.detector(views)
-        tested = np.concatenate(list(study.tests.values()))
-        probabilities = Detector(card, tensors).from_features(
-            self._features(views[0])[tested], views[0]
-        )
-        rows = self.rows.assign(split=split_for(self.rows, self.settings.seed, 0)).iloc[tested]
-        write_predictions(
-            storage.join(self.out, PREDICTIONS_FILE),
-            prediction_table(rows, probabilities, card["classes"]),
-        )
-        if self.encoder_file:
-            encoder = safetensors.numpy.load(storage.read_bytes(self.encoder_file))
-            tensors |= {ENCODER + name: value for name, value in encoder.items()}
-        write_model(storage.join(self.out, MODEL_FOLDER), card, safetensors.numpy.save(tensors))
-
-
-def _conclude(run: Run, student: _Student, records: list[dict[str, Any]], described: Part) -> None:
+def _conclude(run: Run, student: Student, records: list[dict[str, Any]], described: Part) -> None:
     repeats = pd.DataFrame(records[1:])
     cells = repeats.drop(columns=["repeat", "pca_rank"]).groupby(_CELL, sort=False)
     results = cells.mean()
@@ -219,7 +117,7 @@ def _conclude(run: Run, student: _Student, records: list[dict[str, Any]], descri
     run.finish(counts, described.rejected, "\n".join([*notes, summarise(results)]))
 
 
-def _notes(student: _Student, rank: int) -> list[str]:
+def _notes(student: Student, rank: int) -> list[str]:
     rows, repeats = student.rows, counted(student.settings.repeats, "random 2:1 split")
     labelled, splits = rows[rows["target"] >= 0], split_for(rows, student.settings.seed, 0)
     if has_own_splits(rows):

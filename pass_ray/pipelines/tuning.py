@@ -75,10 +75,8 @@ class _Endings(tune.Callback):
         self._ended()
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
-        return (
-            tune.Callback,
-            (),
-        )  # Tune pickles its callbacks into OUT. A sweep never restores them.
+        """Tune pickles its callbacks into OUT. A sweep never restores them."""
+        return tune.Callback, ()
 
 
 def run_trials(

@@ -12,10 +12,7 @@ from pass_ray.io.cohort import SlideEntry
 from pass_ray.io.images import decode, encode
 from pass_ray.io.names import NORMAL, TUMOR, file_name
 from pass_ray.io.parts import Part, Parts
-from pass_ray.io.predictions import (
-    PREDICTION_SCHEMA,
-    probabilities_of,
-)
+from pass_ray.io.predictions import PREDICTION_SCHEMA, probabilities_of
 from pass_ray.io.tiling import TILE_SCHEMA
 from pass_ray.models.lesions import find_lesions, match_lesions
 from pass_ray.reports.heatmap import as_geojson, draw_heatmap

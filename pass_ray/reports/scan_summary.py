@@ -5,9 +5,7 @@ from typing import Any
 import pandas as pd
 
 from pass_ray.io.parts import Part, Parts
-from pass_ray.io.predictions import (
-    PREDICTIONS_FILE,
-)
+from pass_ray.io.predictions import PREDICTIONS_FILE
 from pass_ray.io.run import Run, write_json
 from pass_ray.io.tables import write_csv
 from pass_ray.io.tiling import SLIDES_FILE
@@ -38,10 +36,8 @@ def conclude_scan(
     )
     write_csv(run.path(SLIDES_FILE), slides.convert_dtypes())
     statuses = slides["status"].value_counts().to_dict()
-    share, seconds = (
-        scanned.counts["pixels_read"] / max(scanned.counts["full_pixels"], 1),
-        scanned.counts["milliseconds"] / 1000,
-    )
+    share = scanned.counts["pixels_read"] / max(scanned.counts["full_pixels"], 1)
+    seconds = scanned.counts["milliseconds"] / 1000
     lines = [
         f"{counted(len(slides), 'slide')}: {tally(statuses)}.",
         f"The scan read {percent(share)}% of the tissue's pixels, in {seconds:.1f} worker-seconds.",

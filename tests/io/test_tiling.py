@@ -5,8 +5,9 @@ import pytest
 import shapely
 
 from pass_ray import InputError, TileSettings
-from pass_ray.io.cohort import holds_slides, read_cohort
+from pass_ray.io.cohort import read_cohort
 from pass_ray.io.images import UnreadableError
+from pass_ray.io.slide_files import holds_slides
 from pass_ray.io.slides import open_slide
 from pass_ray.io.tiling import survey
 from pass_ray.models.lesions import find_lesions

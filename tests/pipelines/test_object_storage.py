@@ -97,10 +97,8 @@ def test_a_stopped_store_is_named_and_the_run_resumes(
     command, server, bucket, patches, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(lock, "LEASE_SECONDS", 1)  # The job could not give its lease back.
-    out, flags = (
-        f"{bucket}/outage",
-        ("--per-class", 60, "--size", 1024, "--method", "rec", "--format", "jpg"),
-    )
+    out = f"{bucket}/outage"
+    flags = ("--per-class", 60, "--size", 1024, "--method", "rec", "--format", "jpg")
 
     def stop_midway():
         wait_until(Parts(f"{out}/.pass-ray-work").done)

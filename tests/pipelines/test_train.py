@@ -56,10 +56,8 @@ def test_two_workers_survive_a_kill_and_score_every_row_once(command, tmp_path):
     assert len(early) < len(history) == 10
     assert history[: len(early)] == early
 
-    predictions, reported = (
-        pd.read_parquet(out / "predictions.parquet"),
-        json.loads((out / "metrics.json").read_text()),
-    )
+    predictions = pd.read_parquet(out / "predictions.parquet")
+    reported = json.loads((out / "metrics.json").read_text())
     assert predictions["split"].value_counts().to_dict() == {
         "validation": 11,
         "test1": 7,

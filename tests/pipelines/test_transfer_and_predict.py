@@ -56,10 +56,8 @@ def test_predict_gives_the_runs_own_probabilities(command, study, tmp_path):
     again = pd.read_parquet(tmp_path / "predictions.parquet").set_index("id").loc[own["id"]]
     assert len(own) == 30
     assert np.allclose(np.stack(again["probabilities"]), np.stack(own["probabilities"]), atol=1e-4)
-    model, images = (
-        pass_ray.load_model(study / "out"),
-        [load(study / "data" / name) for name in own["id"]],
-    )
+    model = pass_ray.load_model(study / "out")
+    images = [load(study / "data" / name) for name in own["id"]]
     assert np.allclose(model.predict(images), np.stack(own["probabilities"]), atol=1e-4)
     rng = np.random.default_rng(0)
     noisy = [resize(image, (32, 32)) / 255 + rng.normal(0, 0.1, (32, 32, 1)) for image in images]
