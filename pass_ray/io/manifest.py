@@ -23,12 +23,14 @@ from pass_ray.messages import InputError, counted, name_some, require, say
 
 TEXT_COLUMNS = ["id", "path", "label", "split", "group"]
 _GROUP_COLUMNS = ["group", "patient", "patient_id", "slide", "slide_id"]  # The first one wins.
+_ROWS_AT_ONCE = 50_000
 
 
 def load_manifest(data: str) -> pd.DataFrame:
     """Read `data`, and refuse it if a group or a file is in two splits."""
     rows = read_manifest(data)
     refuse_leaks(rows)
+    pa.default_memory_pool().release_unused()  # The checks' tables, several times the rows' size.
     return rows
 
 
@@ -137,14 +139,18 @@ def _respell(column: pd.Series, spell: Callable[[str], str]) -> pd.Series:
 
 
 def _resolve(paths: pd.Series, folder: str) -> pd.Series:
-    full = paths.where(paths.str.contains("^/|://"), folder.rstrip("/") + "/" + paths)
-    untidy = full.str.contains(r"/\.\.?/|[^:]//")
+    """Absolute, tidy paths. Each `mask` copies them all, so it is skipped where it can be."""
+    full = folder.rstrip("/") + "/" + paths
+    if (absolute := paths.str.contains("^/|://")).any():
+        full = full.mask(absolute, paths)
+    if (untidy := full.str.contains(r"/\.\.?/|[^:]//")).any():
+        full = full.mask(untidy, _respell(full[untidy], _tidy_path))
+    return full
 
-    def tidy(path: str) -> str:
-        scheme, separator, rest = path.rpartition("://")
-        return scheme + separator + posixpath.normpath(rest)
 
-    return full.mask(untidy, _respell(full[untidy], tidy))
+def _tidy_path(path: str) -> str:
+    scheme, separator, rest = path.rpartition("://")
+    return scheme + separator + posixpath.normpath(rest)
 
 
 def _without_repeats(rows: pd.DataFrame, source: str) -> pd.DataFrame:
@@ -198,9 +204,11 @@ def refuse_leaks(rows: pd.DataFrame) -> None:
 def fingerprint(rows: pd.DataFrame) -> str:
     """Changes when a row changes, or the size or time of a file that the rows point at."""
     digest = hashlib.sha256()
-    described = [rows[name] for name in ("id", "label", "split", "group", "mpp") if name in rows]
-    for column in (*described, places(rows)):
-        digest.update("\0".join(column.astype("str").fillna("").tolist()).encode())
-    for stamp in storage.stamps(rows["path"].unique().tolist()):
+    described = [name for name in ("id", "label", "split", "group", "mpp") if name in rows]
+    for start in range(0, len(rows), _ROWS_AT_ONCE):
+        some = rows.iloc[start : start + _ROWS_AT_ONCE]
+        for column in (*(some[name] for name in described), places(some)):
+            digest.update("\0".join(column.astype("str").fillna("").tolist()).encode())
+    for stamp in storage.stamps(rows["path"].drop_duplicates()):
         digest.update(repr(stamp).encode())
     return digest.hexdigest()

@@ -127,6 +127,8 @@ class CucimReader(TiffReader):
     name = "cucim"
 
     def __init__(self, path: str, pages: list[Any]) -> None:
+        # Beside torch, it would leave a cufile.log in the user's working folder.
+        os.environ.setdefault("CUFILE_LOGFILE_PATH", os.devnull)
         from cucim.clara import CuImage
 
         super().__init__(path, pages)

@@ -4,7 +4,7 @@ import os
 import posixpath
 import tempfile
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from functools import cache
@@ -90,7 +90,7 @@ def list_files(folder: str, recursive: bool = True) -> dict[str, fs.FileInfo]:
     return dict(sorted((file.path[start:], file) for file in found if file.is_file))
 
 
-def stamps(paths: Sequence[str]) -> Iterator[tuple[int, int] | None]:
+def stamps(paths: Iterable[str]) -> Iterator[tuple[int, int] | None]:
     """Each file's size and modification time, or None if it is missing."""
     listing = cache(lambda folder: list_files(folder, recursive=False))  # One request for 1,000.
     for path in paths:

@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from importlib.util import find_spec
 from unittest.mock import Mock
 
@@ -96,3 +98,13 @@ def test_unscanned_areas_are_white(tmp_path, compression):
     scanned, unscanned = read(Slide(str(tmp_path / "s.tif")), [(0, 0), (256, 0)], 256, 256)
     assert scanned.mean() < 230
     assert (unscanned == 255).all()
+
+
+def test_cucim_beside_torch_leaves_no_file_in_the_working_folder(tmp_path, monkeypatch):
+    pytest.importorskip("cucim")
+    monkeypatch.delenv("CUFILE_LOGFILE_PATH", raising=False)
+    pyramid(tmp_path / "a.tif", tissue_of(512, 512))
+    script = "import torch; from pass_ray.io.slides import Slide; print(Slide('a.tif').reader.name)"
+    said = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True)
+    assert b"cucim" in said.stdout
+    assert [path.name for path in tmp_path.iterdir()] == ["a.tif"]
