@@ -81,8 +81,8 @@ class Describer:
         return np.concatenate(found)
 
     def for_learning(self, features: np.ndarray) -> np.ndarray:
-        """Square roots make distances between histograms Hellinger distances."""
-        return np.sqrt(features) if self._is_mclbp else features
+        """In place. Square roots make distances between histograms Hellinger distances."""
+        return np.sqrt(features, out=features) if self._is_mclbp else features
 
     @cached_property
     def _encoder(self) -> Any:

@@ -18,9 +18,7 @@ from pass_ray.models.describing import Describer, View
 from pass_ray.models.detector import ENCODER, Detector
 from pass_ray.models.saved import MODEL_FOLDER, write_model
 from pass_ray.models.study import Study, has_own_splits, split_for
-from pass_ray.reports.transferring import (
-    example_pictures,
-)
+from pass_ray.reports.transferring import example_pictures
 from pass_ray.settings import TransferSettings
 
 
@@ -72,14 +70,10 @@ class Student:
         found = [row for high in highs for row in self._study(repeat).results(high, low)]
         return Part(records=[{"repeat": repeat, **row} for row in found])
 
-    @cached_property
-    def _features(self) -> Callable[[View], np.ndarray]:
-        @lru_cache(2)
-        def load(view: View) -> np.ndarray:
-            features = read_view(self.folder, self.views.index(view), len(self.rows))
-            return Describer(self.card, {}).for_learning(features)
-
-        return load
+    def _features(self, view: View) -> np.ndarray:
+        """Read afresh each time: 200,000 rows take a gigabyte, and only a second to read."""
+        features = read_view(self.folder, self.views.index(view), len(self.rows))
+        return Describer(self.card, {}).for_learning(features)
 
     @cached_property
     def _study(self) -> Callable[[int], Study]:
