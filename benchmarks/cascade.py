@@ -14,7 +14,9 @@ COLUMNS = (
     *("Tumour tiles kept", "False alarms", "Whole job"),
 )
 DETECTORS = {"DINO ViT-S": ("vit_small_patch16_224.dino", 56), "MCLBP": ("mclbp", 128)}
-SCREENS = [(2, 0.98), (2, 0.7), (4, 0.98), (4, 0.9), (4, 0.7), (4, 0.5), (4, 0.3)]
+SCREENS = [
+    (downsample, sensitivity) for downsample in (2, 4) for sensitivity in (0.98, 0.9, 0.7, 0.5)
+]
 
 
 def scan(model, folder, name, **settings):

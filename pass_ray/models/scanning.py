@@ -94,33 +94,44 @@ class Scanner:
         return scan
 
     def _refine(self, scan: Scan, coarse: int, fine: int) -> None:
-        """Read finely what the screen can't rule out, and then each tile that touches two finds.
-
-        Lesions are contiguous, so this recovers most of what the screen misses. False alarms are
-        scattered, so they seldom spread.
-        """
+        """Read finely what the screen can't rule out, and follow the lesions so found."""
         from pass_ray.models.detector import fitted_view
 
         view = fitted_view(self.model.card, coarse, self.settings.sigma)
         floor = self.model.screening_threshold(view, self.positive, self.settings.sensitivity)
-        rows = scan.rows = scan.rows.reset_index(drop=True)
-        corners = rows[["x", "y"]].to_numpy()
-        cells = grid_cells(corners - corners.min(0), rows["extent"][0])
-        touching = KDTree(cells).query_ball_point(cells, 1.5)
-        wanted = scan.probabilities[:, self.positive] >= floor
-        unread, finds_touched = np.ones(len(rows), bool), np.zeros(len(rows), int)
+        scan.rows = scan.rows.reset_index(drop=True)
+        doubtful = scan.probabilities[:, self.positive] >= floor
         self._rule_out(scan.probabilities, floor)
-        while wanted.any():
-            unread &= ~wanted
-            closer = self._at(rows[wanted], fine)
-            scan.probabilities[closer.rows.index] = closer.probabilities
-            rows.loc[closer.rows.index, "downsample"] = fine
-            scan.rejected |= closer.rejected
-            scan.counts.update(closer.counts)
-            found = closer.probabilities[:, self.positive] >= self.settings.threshold
-            for neighbours in touching[closer.rows.index[found]]:
+        if doubtful.any():
+            self._read_again(scan, doubtful, fine)
+            self.follow_lesions(scan, fine)
+
+    def follow_lesions(self, scan: Scan, fine: int) -> None:
+        """Read finely each tile that touches two finds, until none is left.
+
+        Lesions are contiguous, so this recovers most of what the screen misses. False alarms are
+        scattered, so they seldom spread. Any order of reading ends with the same tiles.
+        """
+        corners = scan.rows[["x", "y"]].to_numpy()
+        cells = grid_cells(corners - corners.min(0), scan.rows["extent"][0])
+        grid, finds_touched = KDTree(cells), np.zeros(len(cells), int)
+        latest = scan.rows["downsample"].to_numpy() == fine
+        unread = ~latest
+        while latest.any():
+            found = latest & (scan.probabilities[:, self.positive] >= self.settings.threshold)
+            for neighbours in grid.query_ball_point(cells[found], 1.5):
                 finds_touched[neighbours] += 1
-            wanted = unread & (finds_touched >= 2)
+            latest = unread & (finds_touched >= 2)
+            if latest.any():
+                unread &= ~latest
+                self._read_again(scan, latest, fine)
+
+    def _read_again(self, scan: Scan, wanted: np.ndarray, fine: int) -> None:
+        closer = self._at(scan.rows[wanted], fine)
+        scan.probabilities[closer.rows.index] = closer.probabilities
+        scan.rows.loc[closer.rows.index, "downsample"] = fine
+        scan.rejected |= closer.rejected
+        scan.counts.update(closer.counts)
 
     def _rule_out(self, probabilities: np.ndarray, floor: float) -> None:
         """Lower the screen's odds, if need be, so that what is under `floor` is not a find."""

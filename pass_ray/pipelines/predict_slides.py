@@ -1,28 +1,25 @@
 """`pass-ray predict` on slides: find tissue, scan it, and then outline and draw each slide."""
 
-import time
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from itertools import groupby
 from typing import Any
 
 from pass_ray.io import storage
-from pass_ray.io.cohort import SlideEntry, read_cohort
-from pass_ray.io.images import encode
-from pass_ray.io.parts import Part, Parts
-from pass_ray.io.predictions import PREDICTIONS_FILE, prediction_table
+from pass_ray.io.cohort import read_cohort
+from pass_ray.io.predictions import PREDICTIONS_FILE
 from pass_ray.io.run import Result, open_run
 from pass_ray.io.tiling import SLIDES_FILE
 from pass_ray.messages import require
 from pass_ray.models.loading import needs_torch
 from pass_ray.models.metrics import METRICS_FILE
-from pass_ray.models.scanning import Scanner, stage_model
+from pass_ray.models.scanning import Scanner, scales_for, stage_model
 from pass_ray.models.splits import positive_class
 from pass_ray.pipelines.capacity import wants_gpu
 from pass_ray.pipelines.pool import complete_parts
 from pass_ray.pipelines.runtime import connect
-from pass_ray.pipelines.tile import slices, surveyed, with_absolute_paths
-from pass_ray.reports.outlining import SCAN_SCHEMA, Outliner, thumbnail_path
-from pass_ray.reports.overview import Canvas
+from pass_ray.pipelines.scan_tasks import SlideFinisher, Surveyor, TilePredictor
+from pass_ray.pipelines.tile import slices, with_absolute_paths
+from pass_ray.reports.outlining import Outliner
 from pass_ray.reports.pages import REPORT_FILE
 from pass_ray.reports.scan_summary import conclude_scan
 from pass_ray.settings import DeviceOptions, PredictSettings, TileSettings
@@ -69,7 +66,7 @@ def predict_slides(
                     stage: storage.join(run.work, stage) for stage in ("slides", "tiles", "drawn")
                 }
                 surveys = complete_parts(
-                    _Surveyor(tiling, run.work),
+                    Surveyor(tiling, run.work),
                     entries,
                     folders["slides"],
                     session,
@@ -77,15 +74,9 @@ def predict_slides(
                 )
                 found = surveys.notes()
                 tasks = slices(found.records, _side_computed_on(card))
-                predictor = _TilePredictor(
-                    Scanner(
-                        stage_model(card, weights, run),
-                        settings,
-                        positive,
-                        "cuda" if gpu else "cpu",
-                    ),
-                    surveys,
-                )
+                staged = stage_model(card, weights, run)
+                scanner = Scanner(staged, settings, positive, "cuda" if gpu else "cpu")
+                predictor = TilePredictor(scanner, surveys)
                 scans = complete_parts(predictor, tasks, folders["tiles"], session, "Scanning", gpu)
                 pieces = {
                     slide: [number for number, _ in same]
@@ -95,10 +86,13 @@ def predict_slides(
                     scans, run.work, run.out, card["classes"], positive, settings.threshold
                 )
                 slides = [
-                    (entry, record, pieces.get(n, []))
+                    (n, entry, record, pieces.get(n, []))
                     for n, (entry, record) in enumerate(zip(entries, found.records, strict=True))
                 ]
-                drawn = complete_parts(outliner, slides, folders["drawn"], session, "Drawing")
+                finisher = SlideFinisher(predictor, outliner, scales_for(card, settings)[1])
+                drawn = complete_parts(
+                    finisher, slides, folders["drawn"], session, "Drawing", gpu and settings.cascade
+                )
             conclude_scan(run, card["classes"], positive, found, scans, drawn.notes().records)
         return run.report(REPORT_FILE)
 
@@ -123,35 +117,3 @@ def _tiling(card: dict[str, Any], settings: PredictSettings) -> TileSettings:
     )
     shared = {each.name: getattr(settings, each.name) for each in fields(SlideSettings)}
     return TileSettings(**shared, tile_size=side, mpp=field / side if field else settings.mpp)
-
-
-@dataclass
-class _Surveyor:
-    settings: TileSettings
-    work: str
-
-    def __call__(self, entry: SlideEntry) -> Part:
-        part, found = surveyed(entry, self.settings)
-        if found:
-            part.records[0].update(bounds=found.bounds, step=found.step)
-            storage.write_bytes(
-                thumbnail_path(self.work, entry.id),
-                encode(Canvas(found.thumbnail, found.bounds).pixels, "png"),
-            )
-        return part
-
-
-@dataclass
-class _TilePredictor:
-    scanner: Scanner
-    surveys: Parts
-
-    def __call__(self, task: tuple[int, int, int]) -> Part:
-        classes, started = self.scanner.model.classes, time.perf_counter()
-        scan = self.scanner(self.surveys.slice(*task))
-        scan.counts["milliseconds"] = round(1000 * (time.perf_counter() - started))
-        return Part(
-            prediction_table(scan.rows, scan.probabilities, classes, SCAN_SCHEMA),
-            scan.rejected,
-            scan.counts,
-        )

@@ -45,8 +45,7 @@ class Outliner:
     positive: int
     threshold: float
 
-    def __call__(self, task: tuple[SlideEntry, dict[str, Any], list[int]]) -> Part:
-        entry, record, pieces = task
+    def __call__(self, entry: SlideEntry, record: dict[str, Any], pieces: list[int]) -> Part:
         if record["status"] == "failed":
             return Part(records=[record])
         bounds, step, name = record.pop("bounds"), record.pop("step"), self.classes[self.positive]
@@ -67,7 +66,9 @@ class Outliner:
             storage.join(self.out, files["outlines"]), as_geojson(lesions, name, bounds)
         )
 
-        record |= files | {"damaged_tiles": sum(len(part.rejected) for part in parts)}
+        record |= files | {
+            "damaged_tiles": len({place for part in parts for place in part.rejected})
+        }
         complete = entry.label == NORMAL or bool(entry.outlines and entry.exhaustive)
         record["label"] = entry.label or (
             name if not truth.is_empty else NORMAL if complete else ""

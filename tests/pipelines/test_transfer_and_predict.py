@@ -66,20 +66,35 @@ def test_predict_gives_the_runs_own_probabilities(command, study, tmp_path):
         model.predict(images, 3)
 
 
+def write_mosaic(path, lesion):
+    def tile(row, column):
+        inside = lesion.contains(shapely.Point(64 * column + 9, 64 * row + 9))
+        return patch("tumor" if inside else "normal", 1000 + 16 * row + column)
+
+    rows = [np.hstack([tile(row, column) for column in range(16)]) for row in range(12)]
+    pyramid(path, np.vstack(rows), 1, (1, 2), "deflate")
+
+
+def test_the_cascade_does_not_depend_on_how_a_slide_is_shared_out(study, tmp_path, monkeypatch):
+    write_mosaic(tmp_path / "slide.tif", shapely.box(256, 128, 640, 448))
+    settings = pass_ray.PredictSettings(cascade=True, sensitivity=0.3)
+
+    def scan(name):
+        done = pass_ray.predict(study / "out", tmp_path / "slide.tif", tmp_path / name, settings)
+        tiles = pd.read_parquet(tmp_path / name / "predictions.parquet")
+        read = tiles[["id", "downsample", "predicted"]].values.tolist()
+        return read, done.counts["share_of_pixels_read"]
+
+    whole = scan("whole")
+    monkeypatch.setattr("pass_ray.pipelines.tile._PIXELS_PER_TASK", 16 * 64 * 64)
+    assert scan("by rows") == whole
+    assert sum(predicted == "tumor" for *_, predicted in whole[0]) == 30
+
+
 def test_outlines_land_on_the_tumour_and_the_cascade_reads_less(command, study, tmp_path):
     lesion = shapely.box(256, 128, 640, 448)
-    for name in ("=lesion <b>", "clear"):
-
-        def tile(row, column, name=name):
-            inside = name != "clear" and lesion.contains(
-                shapely.Point(64 * column + 9, 64 * row + 9)
-            )
-            return patch("tumor" if inside else "normal", 1000 + 16 * row + column)
-
-        mosaic = np.vstack(
-            [np.hstack([tile(row, column) for column in range(16)]) for row in range(12)]
-        )
-        pyramid(tmp_path / f"slides/{name}.tif", mosaic, 1, (1, 2), "deflate")
+    write_mosaic(tmp_path / "slides/=lesion <b>.tif", lesion)
+    write_mosaic(tmp_path / "slides/clear.tif", shapely.Polygon())
     pyramid(tmp_path / "slides/blank.tif", np.full((512, 512, 3), GLASS, np.uint8), 1)
     (tmp_path / "slides/broken.svs").write_bytes(b"junk")
     geojson(tmp_path / "drawn/=lesion <b>.geojson", feature(lesion))
