@@ -55,9 +55,9 @@ def jobs():
         yield job, shown, [*map(str, inputs), str(OUT / job), *flags.split(), "--overwrite"]
 
 
-def submit(address, job, words):
+def submit(address, *words):
     command = [PASS_RAY.with_name("ray"), "job", "submit", "--address", address]
-    command += ["--working-dir", ".", "--", "python", f"jobs/{job}.py", *words]
+    command += ["--working-dir", ".", "--", "python", *words]
     subprocess.run(command, cwd=ROOT, check=True, capture_output=True)
 
 
@@ -82,7 +82,9 @@ def measure():
             address = f"http://{ray.init('local', log_to_driver=False).dashboard_url}"
         main(check)  # The first Ray Data pass of a process starts Ray's own helpers.
         yield "`check`", every[0][1].split(", `")[0], *seconds(checked, timed(main, check), None)
+        yield "An empty script", "", *seconds(None, None, timed(submit, address, "-c", "pass"))
         for (job, shown, words), command in zip(every, commands, strict=True):
-            times = command, timed(main, [job, *words]), timed(submit, address, job, words)
+            script = f"jobs/{job}.py"
+            times = command, timed(main, [job, *words]), timed(submit, address, script, *words)
             yield f"`{job}`", shown, *seconds(*times)
         ray.shutdown(wait_for_processes=True)
