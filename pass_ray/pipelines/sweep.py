@@ -101,6 +101,7 @@ def sweep(
                 say(f"Watch with: tensorboard --logdir {shlex.quote(run.path(_LOGS))}")
                 if session.dashboard:
                     say(f"Ray's dashboard: http://{session.dashboard}")
+                    say("For its token, run: ray get-auth-token")
                 with progress("Sweeping", len(waiting)) as advance:
 
                     def ended() -> None:
