@@ -28,6 +28,6 @@ def measure():
         "What a trial adds to its training, two at once",
         f"{added.mean():.1f} s",
         "",
-        f"at most {added.max():.1f} s",
+        f"at most {added.max():.1f} s" + (" (missed)" if added.max() > 15 else ""),
         "15 s",
     )
