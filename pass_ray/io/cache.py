@@ -30,7 +30,7 @@ def local_copy(path: str) -> str:
             _make_room(folder, remote.size)
             with storage.writing(str(copy)) as partial:
                 storage.copy(path, partial)
-        copy.touch()
+        os.utime(copy, ns=(time.time_ns(),) * 2)  # The clock of `touch` is coarse, and would tie.
     return str(copy)
 
 

@@ -13,13 +13,13 @@ from pass_ray.io.images import UnreadableError
 from pass_ray.io.slides import Slide
 from tests.slides import damage, pyramid, tissue_of
 
+needs_cucim = pytest.mark.skipif(not find_spec("cucim"), reason="cuCIM is not installed")
 
-@pytest.fixture(params=["openslide", "tifffile", "cucim"])
+
+@pytest.fixture(params=["openslide", "tifffile", pytest.param("cucim", marks=needs_cucim)])
 def opened(request, monkeypatch):
     """Opens a slide with each back end in turn."""
-    if request.param == "cucim":
-        pytest.importorskip("cucim")
-    else:
+    if request.param != "cucim":
         monkeypatch.setattr(readers, "find_spec", lambda name: None)
     if request.param == "openslide":
         monkeypatch.setattr(readers, "_PLAIN_TIFFS", ())
@@ -100,8 +100,8 @@ def test_unscanned_areas_are_white(tmp_path, compression):
     assert (unscanned == 255).all()
 
 
+@needs_cucim
 def test_cucim_beside_torch_leaves_no_file_in_the_working_folder(tmp_path, monkeypatch):
-    pytest.importorskip("cucim")
     monkeypatch.delenv("CUFILE_LOGFILE_PATH", raising=False)
     pyramid(tmp_path / "a.tif", tissue_of(512, 512))
     script = "import torch; from pass_ray.io.slides import Slide; print(Slide('a.tif').reader.name)"
