@@ -176,6 +176,11 @@ def places(rows: pd.DataFrame) -> pd.Series:
     )
 
 
+def row_batches(rows: pd.DataFrame, size: int) -> list[pd.DataFrame]:
+    """`rows` in order, in batches of at most `size`."""
+    return [rows.iloc[start : start + size] for start in range(0, len(rows), size)]
+
+
 def is_stitched(rows: pd.DataFrame) -> pd.Series:
     return rows["sources"].notna() if "sources" in rows else pd.Series(False, rows.index)
 
@@ -205,8 +210,7 @@ def fingerprint(rows: pd.DataFrame) -> str:
     """Changes when a row changes, or the size or time of a file that the rows point at."""
     digest = hashlib.sha256()
     described = [name for name in ("id", "label", "split", "group", "mpp") if name in rows]
-    for start in range(0, len(rows), _ROWS_AT_ONCE):
-        some = rows.iloc[start : start + _ROWS_AT_ONCE]
+    for some in row_batches(rows, _ROWS_AT_ONCE):
         for column in (*(some[name] for name in described), places(some)):
             digest.update("\0".join(column.astype("str").fillna("").tolist()).encode())
     for stamp in storage.stamps(rows["path"].drop_duplicates()):

@@ -114,11 +114,6 @@ def _read_boxes(
         return [(index, error) for index in range(len(rows))]
 
 
-def row_batches(rows: pd.DataFrame, size: int) -> list[pd.DataFrame]:
-    """`rows` in order, in tasks of at most `size`."""
-    return [rows.iloc[start : start + size] for start in range(0, len(rows), size)]
-
-
 def pixel_digest(image: np.ndarray) -> str:
     """The same for the same picture, whatever its file's name and format."""
     return hashlib.sha256(np.ascontiguousarray(image).data).hexdigest()[:32]

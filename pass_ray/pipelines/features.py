@@ -14,13 +14,12 @@ import safetensors.numpy
 from pass_ray.io import storage
 from pass_ray.io.feature_files import FEATURE_FILES, write_features
 from pass_ray.io.images import Size
-from pass_ray.io.manifest import fingerprint, load_manifest
+from pass_ray.io.manifest import fingerprint, load_manifest, row_batches
 from pass_ray.io.parts import Part
 from pass_ray.io.patches import (
     commonest_size,
     pixel_digest,
     read_scales,
-    row_batches,
     scaled,
     working_size,
 )

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import pandas as pd
 
 from pass_ray.io import storage
-from pass_ray.io.manifest import fingerprint, is_stitched, read_manifest
+from pass_ray.io.manifest import fingerprint, is_stitched, read_manifest, row_batches
 from pass_ray.io.parts import Part
-from pass_ray.io.patches import commonest_size, row_batches
+from pass_ray.io.patches import commonest_size
 from pass_ray.io.predictions import (
     PREDICTION_SCHEMA,
     PREDICTIONS_FILE,

@@ -83,13 +83,13 @@ def predict_slides(
                     for slide, same in groupby(enumerate(tasks), lambda task: task[1][0])
                 }
                 outliner = Outliner(
-                    scans, run.work, run.out, card["classes"], positive, settings.threshold
+                    run.work, run.out, card["classes"], positive, settings.threshold
                 )
                 slides = [
                     (n, entry, record, pieces.get(n, []))
                     for n, (entry, record) in enumerate(zip(entries, found.records, strict=True))
                 ]
-                finisher = SlideFinisher(predictor, outliner, scales_for(card, settings)[1])
+                finisher = SlideFinisher(predictor, scans, outliner, scales_for(card, settings)[1])
                 drawn = complete_parts(
                     finisher, slides, folders["drawn"], session, "Drawing", gpu and settings.cascade
                 )

@@ -60,16 +60,19 @@ class SlideFinisher:
     """Follows a cascade's lesions across the borders between slices, and then draws the slide."""
 
     predictor: TilePredictor
+    scans: Parts
     outliner: Outliner
     finest: int
 
     def __call__(self, task: tuple[int, SlideEntry, dict[str, Any], list[int]]) -> Part:
         slide, entry, record, pieces = task
-        if self.predictor.scanner.settings.cascade and len(pieces) > 1:
-            self._follow_lesions(slide, {n: self.outliner.scans.read(n) for n in pieces})
-        return self.outliner(entry, record, pieces)
+        parts = {number: self.scans.read(number) for number in pieces}
+        if self.predictor.scanner.settings.cascade and len(parts) > 1:
+            self._follow_lesions(slide, parts)
+        return self.outliner(entry, record, list(parts.values()))
 
     def _follow_lesions(self, slide: int, parts: dict[int, Part]) -> None:
+        """Update `parts`, and store those that change. The first takes the notes."""
         tiles = pa.concat_tables([part.rows for part in parts.values()])
         if not len(tiles):
             return
@@ -78,8 +81,10 @@ class SlideFinisher:
         scan, started = Scan(rows, probabilities_of(tiles).copy()), self.predictor.ready()
         self.predictor.scanner.follow_lesions(scan, self.finest)
         followed, start = self.predictor.as_part(scan, started), 0
-        next(iter(parts.values())).add_notes(followed)
+        first = min(parts)
+        parts[first].add_notes(followed)
         for number, part in parts.items():
-            part.rows = followed.rows.slice(start, len(part.rows))
-            start += len(part.rows)
-            self.outliner.scans.write(number, part)
+            before, part.rows = part.rows, followed.rows.slice(start, len(part.rows))
+            start += len(before)
+            if number == first or not part.rows.equals(before):
+                self.scans.write(number, part)

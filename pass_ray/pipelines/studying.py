@@ -71,7 +71,7 @@ class Student:
         return Part(records=[{"repeat": repeat, **row} for row in found])
 
     def _features(self, view: View) -> np.ndarray:
-        """Read afresh each time: 200,000 rows take a gigabyte, and only a second to read."""
+        """Read afresh each time, since keeping 200,000 rows would take a gigabyte a view."""
         features = read_view(self.folder, self.views.index(view), len(self.rows))
         return Describer(self.card, {}).for_learning(features)
 

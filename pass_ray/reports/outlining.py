@@ -11,7 +11,7 @@ from pass_ray.io import storage
 from pass_ray.io.cohort import SlideEntry
 from pass_ray.io.images import decode, encode
 from pass_ray.io.names import NORMAL, TUMOR, file_name
-from pass_ray.io.parts import Part, Parts
+from pass_ray.io.parts import Part
 from pass_ray.io.predictions import PREDICTION_SCHEMA, probabilities_of
 from pass_ray.io.tiling import TILE_SCHEMA
 from pass_ray.models.lesions import find_lesions, match_lesions
@@ -38,18 +38,16 @@ def thumbnail_path(work: str, slide: str) -> str:
 class Outliner:
     """Writes one slide's heatmap and outlines, and completes its record."""
 
-    scans: Parts
     work: str
     out: str
     classes: list[str]
     positive: int
     threshold: float
 
-    def __call__(self, entry: SlideEntry, record: dict[str, Any], pieces: list[int]) -> Part:
+    def __call__(self, entry: SlideEntry, record: dict[str, Any], parts: list[Part]) -> Part:
         if record["status"] == "failed":
             return Part(records=[record])
         bounds, step, name = record.pop("bounds"), record.pop("step"), self.classes[self.positive]
-        parts = [self.scans.read(number) for number in pieces]
         tiles = pa.concat_tables([SCAN_SCHEMA.empty_table(), *(part.rows for part in parts)])
         scores = probabilities_of(tiles)[:, self.positive] if len(tiles) else np.empty(0)
         corners = np.column_stack([tiles["x"], tiles["y"]])
