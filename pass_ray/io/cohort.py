@@ -1,18 +1,16 @@
 """What is known of each slide: its label, split, group and outlines."""
 
-import hashlib
 import re
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Any
 
 import pandas as pd
-import shapely
 
 from pass_ray.io import storage
 from pass_ray.io.annotations import ANNOTATION_SUFFIXES, KNOWN_NAMES, Outlines, read_outlines
 from pass_ray.io.folders import users_files
-from pass_ray.io.manifest import fingerprint, refuse_leaks
+from pass_ray.io.manifest import refuse_leaks
 from pass_ray.io.names import NORMAL, TRAIN, TUMOR
 from pass_ray.io.slide_files import SLIDE_SUFFIXES, list_slides
 from pass_ray.io.tables import read_csv
@@ -40,12 +38,13 @@ class SlideEntry:
     split: str
     group: str
     mpp: float | None
+    annotation: str | None
     outlines: Outlines | None
     exhaustive: bool
 
 
-def read_cohort(source: str, settings: SlideSettings) -> tuple[list[SlideEntry], str]:
-    """The slides in a file, a folder or a table, and a fingerprint of all that was read."""
+def read_cohort(source: str, settings: SlideSettings) -> list[SlideEntry]:
+    """The slides in a file, a folder or a table."""
     rows = list_slides(source)
     names = [PurePosixPath(path).stem for path in rows["path"]]
     if settings.labels:
@@ -63,12 +62,7 @@ def read_cohort(source: str, settings: SlideSettings) -> tuple[list[SlideEntry],
         _require_outlines(entries)
     table = pd.DataFrame([{**vars(entry), "outlines": None} for entry in entries])
     refuse_leaks(table)
-    digest = hashlib.sha256(fingerprint(table).encode())
-    for entry in entries:
-        digest.update(bytes([entry.exhaustive]))
-        for name, area in (entry.outlines or Outlines()).areas.items():
-            digest.update(name.encode() + shapely.to_wkb(area))
-    return entries, digest.hexdigest()
+    return entries
 
 
 def _slide_labels(path: str) -> dict[str, str]:
@@ -136,6 +130,7 @@ def _entry(row: dict[Any, Any], annotation: str | None, settings: SlideSettings)
         split=row["split"] or ("test" if kind == "test" else TRAIN),
         group=row["group"] or (seventeen[1] if seventeen else row["id"]),
         mpp=float(mpp) if mpp > 0 else None,
+        annotation=annotation,
         outlines=read_outlines(annotation, class_map) if annotation else None,
         exhaustive=stated in ("yes", "true", "1") if stated else by_default,
     )

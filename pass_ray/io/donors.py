@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from pass_ray.io.images import Size, UnreadableError
-from pass_ray.io.manifest import places
 from pass_ray.io.names import TRAIN, in_natural_order
 from pass_ray.io.patches import read_patch
+from pass_ray.io.rows import places
 from pass_ray.kernels.seeds import generator
 from pass_ray.kernels.stitch import Stitcher, shuffled, smallest_side
 from pass_ray.messages import name_some, require

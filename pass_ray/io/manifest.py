@@ -4,7 +4,6 @@ In memory it is a DataFrame whose `id`, `path`, `label`, `split` and `group` are
 unknown, and whose paths are absolute.
 """
 
-import hashlib
 import posixpath
 import unicodedata
 from collections.abc import Callable
@@ -16,14 +15,13 @@ from pyarrow import parquet
 from pass_ray.io import storage
 from pass_ray.io.folders import scan_folder
 from pass_ray.io.images import IMAGE_SUFFIXES
+from pass_ray.io.job_rows import job_output, read_job_rows
 from pass_ray.io.names import TRAIN, split_name
-from pass_ray.io.run import MANIFEST_FILE, read_record
+from pass_ray.io.rows import TEXT_COLUMNS, places
 from pass_ray.io.tables import read_csv
 from pass_ray.messages import InputError, counted, name_some, require, say
 
-TEXT_COLUMNS = ["id", "path", "label", "split", "group"]
 _GROUP_COLUMNS = ["group", "patient", "patient_id", "slide", "slide_id"]  # The first one wins.
-_ROWS_AT_ONCE = 50_000
 
 
 def load_manifest(data: str) -> pd.DataFrame:
@@ -39,17 +37,10 @@ def read_manifest(data: str, labelled: bool = True) -> pd.DataFrame:
     require(storage.exists(data), f"{data} does not exist.")
     if data.lower().endswith(IMAGE_SUFFIXES) and not storage.is_folder(data):
         return _normalise(pd.DataFrame({"path": [storage.name(data)]}), storage.parent(data), data)
+    if out := job_output(data):
+        return _normalise(read_job_rows(out), out, data)
     if storage.is_folder(data):
-        if record := read_record(data):
-            require(record["finished"], f"The job in {data} has not finished. Run it again first.")
-            data = storage.join(data, MANIFEST_FILE)
-            require(storage.exists(data), f"A {record['job']} job writes no patches to read.")
-        else:
-            require(
-                storage.name(data) != "images" or not read_record(storage.parent(data)),
-                f"Give {storage.parent(data)} itself. Its manifest names the sources.",
-            )
-            return _normalise(scan_folder(data), data, data)
+        return _normalise(scan_folder(data), data, data)
     return _normalise(
         read_table(data, ("path", "label") if labelled else ("path",)), storage.parent(data), data
     )
@@ -165,26 +156,6 @@ def _without_repeats(rows: pd.DataFrame, source: str) -> pd.DataFrame:
     return rows[~repeats].reset_index(drop=True)
 
 
-def places(rows: pd.DataFrame) -> pd.Series:
-    """Where each row's pixels are: its path, followed by `#x,y,extent` for a box in a slide."""
-    if "box_size" not in rows:
-        return rows["path"]
-    boxes = rows[rows["box_size"].notna()]
-    x, y, extent = (boxes[name].astype("int64").astype("str") for name in ("x", "y", "extent"))
-    return (
-        (boxes["path"] + "#" + x + "," + y + "," + extent).reindex(rows.index).fillna(rows["path"])
-    )
-
-
-def row_batches(rows: pd.DataFrame, size: int) -> list[pd.DataFrame]:
-    """`rows` in order, in batches of at most `size`."""
-    return [rows.iloc[start : start + size] for start in range(0, len(rows), size)]
-
-
-def is_stitched(rows: pd.DataFrame) -> pd.Series:
-    return rows["sources"].notna() if "sources" in rows else pd.Series(False, rows.index)
-
-
 def across_splits(keys: pd.Series, splits: pd.Series) -> dict[str, list[str]]:
     """The splits of each key that is in more than one."""
     pairs = pd.DataFrame({"key": keys, "split": splits})[keys != ""].drop_duplicates()
@@ -204,15 +175,3 @@ def refuse_leaks(rows: pd.DataFrame) -> None:
     if leaks := find_leaks(rows):
         listed = name_some(leaks, separator="\n  ")
         raise InputError(f"The splits leak. Keep each of these in one split:\n  {listed}")
-
-
-def fingerprint(rows: pd.DataFrame) -> str:
-    """Changes when a row changes, or the size or time of a file that the rows point at."""
-    digest = hashlib.sha256()
-    described = [name for name in ("id", "label", "split", "group", "mpp") if name in rows]
-    for some in row_batches(rows, _ROWS_AT_ONCE):
-        for column in (*(some[name] for name in described), places(some)):
-            digest.update("\0".join(column.astype("str").fillna("").tolist()).encode())
-    for stamp in storage.stamps(rows["path"].drop_duplicates()):
-        digest.update(repr(stamp).encode())
-    return digest.hexdigest()

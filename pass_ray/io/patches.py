@@ -13,7 +13,7 @@ import pandas as pd
 from pass_ray.io import storage
 from pass_ray.io.crashes import decoding
 from pass_ray.io.images import Size, UnreadableError, decode, image_size, resize
-from pass_ray.io.manifest import places
+from pass_ray.io.rows import places
 from pass_ray.messages import InputError, require, say
 from pass_ray.settings.common import MAX_SIZE
 

@@ -8,19 +8,18 @@ import pandas as pd
 import pyarrow as pa
 import shapely
 
-from pass_ray.io.annotations import IGNORE, coverage
 from pass_ray.io.cohort import SlideEntry
 from pass_ray.io.images import UnreadableError
-from pass_ray.io.manifest import TEXT_COLUMNS
-from pass_ray.io.names import NORMAL, TUMOR
+from pass_ray.io.rows import TEXT_COLUMNS
 from pass_ray.io.slides import BLOCK, Slide, open_slide
+from pass_ray.io.tile_labels import label_tiles
 from pass_ray.kernels.seeds import generator
 from pass_ray.kernels.tissue import covered_share, is_dark_field, tissue_mask
 from pass_ray.settings.slides import TileSettings
 
 TILE_SCHEMA = pa.schema(
     [
-        *((name, pa.string()) for name in (*TEXT_COLUMNS, "slide")),
+        *((name, pa.string()) for name in (*TEXT_COLUMNS, "slide", "slide_label")),
         *((name, pa.int64()) for name in ("x", "y", "extent", "box_size")),
         *((name, pa.float64()) for name in ("mpp", "tissue", "tumor")),
     ]
@@ -74,9 +73,8 @@ def survey(entry: SlideEntry, settings: TileSettings) -> Survey:
     )
     corners, shares = np.stack(np.meshgrid(xs, ys), -1).reshape(-1, 2), shares.ravel()
 
-    areas = entry.outlines.on_slide(slide.bounds) if entry.outlines else {}
-    covered = {name: coverage(area, corners, extent) for name, area in areas.items()}
-    labels, tumor = _labels(entry, covered, len(corners), settings.label_threshold)
+    truth = label_tiles(entry, slide.bounds, corners, extent, settings.label_threshold)
+    labels, tumor = truth.labels, truth.tumor
     kept = (shares >= settings.min_tissue) | ((tumor > 0) & (shares > 0))
     x, y = corners[kept].T
     tiles = pd.DataFrame(
@@ -89,6 +87,7 @@ def survey(entry: SlideEntry, settings: TileSettings) -> Survey:
         split=entry.split,
         group=entry.group,
         slide=entry.id,
+        slide_label=truth.slide_label,
         extent=extent,
         box_size=settings.tile_size,
         mpp=slide_mpp * extent / settings.tile_size if slide_mpp else np.nan,
@@ -101,9 +100,9 @@ def survey(entry: SlideEntry, settings: TileSettings) -> Survey:
         "slide_mpp": slide_mpp,
         "level": level,
         "reader": slide.reader.name,
-        "strays": entry.outlines.strays if entry.outlines else 0,
+        **truth.record,
     }
-    return Survey(tiles, record, thumbnail, tissue, slide.bounds, areas, step)
+    return Survey(tiles, record, thumbnail, tissue, slide.bounds, truth.areas, step)
 
 
 def _scale(slide: Slide, entry: SlideEntry, settings: TileSettings) -> tuple[float, float | None]:
@@ -131,27 +130,6 @@ def _starts(start: int, length: int, extent: int, step: float) -> np.ndarray:
     first = int(start // step)
     last = max(first, int(np.ceil((start + length - extent) / step - 0.01)))
     return np.rint(np.arange(first, last + 1) * step).astype(np.int64)
-
-
-def _labels(
-    entry: SlideEntry, covered: dict[str, np.ndarray], count: int, threshold: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each tile's label, and its share of tumour: NaN where nothing says."""
-    if entry.outlines is None:
-        return np.full(count, entry.label, object), np.full(
-            count, 0 if entry.label == NORMAL else np.nan
-        )
-    tumor = covered.get(TUMOR, np.zeros(count))
-    if entry.exhaustive or entry.label == NORMAL:
-        others = sum((share for name, share in covered.items() if name != NORMAL), np.zeros(count))
-        covered = {**covered, NORMAL: 1 - others}
-    labels = np.full(count, "", object)
-    claims = {name: share >= threshold - 1e-9 for name, share in covered.items()}
-    disputed = sum(claims.values(), np.zeros(count)) > 1
-    for name, claim in claims.items():
-        if name != IGNORE:
-            labels[claim & ~disputed & ((tumor == 0) | (name == TUMOR))] = name
-    return labels, tumor
 
 
 def _capped(tiles: pd.DataFrame, slide: str, settings: TileSettings) -> pd.DataFrame:

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from pass_ray.io.fingerprints import fingerprint
 from pass_ray.io.images import Size
-from pass_ray.io.manifest import fingerprint, is_stitched, load_manifest, places, refuse_leaks
+from pass_ray.io.manifest import load_manifest, refuse_leaks
 from pass_ray.io.names import TRAIN
 from pass_ray.io.patches import commonest_size, field_width
+from pass_ray.io.rows import is_stitched, places
 from pass_ray.messages import counted, name_some, require, say
 from pass_ray.models.splits import class_map, with_validation
 from pass_ray.settings.train import LearningSettings

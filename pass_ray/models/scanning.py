@@ -10,8 +10,8 @@ import pandas as pd
 from scipy.spatial import KDTree
 
 from pass_ray.io import storage
-from pass_ray.io.manifest import row_batches
 from pass_ray.io.patches import read_scales, scaled
+from pass_ray.io.rows import row_batches
 from pass_ray.io.run import Run
 from pass_ray.messages import require
 from pass_ray.models.lesions import grid_cells

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from pass_ray.io.manifest import places
 from pass_ray.io.names import NORMAL, TRAIN, TUMOR, VALIDATION, in_natural_order
+from pass_ray.io.rows import places
 from pass_ray.kernels.seeds import generator
 from pass_ray.messages import counted, name_some, require, say
 

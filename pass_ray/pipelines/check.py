@@ -5,8 +5,9 @@ from collections import Counter
 import pandas as pd
 
 from pass_ray.io import storage
-from pass_ray.io.manifest import across_splits, find_leaks, places, read_manifest, row_batches
+from pass_ray.io.manifest import across_splits, find_leaks, read_manifest
 from pass_ray.io.patches import pixel_digest, read_rows
+from pass_ray.io.rows import places, row_batches
 from pass_ray.pipelines.pool import map_tasks
 from pass_ray.pipelines.runtime import connect
 from pass_ray.pipelines.submission import input_path

@@ -13,8 +13,9 @@ import safetensors.numpy
 
 from pass_ray.io import storage
 from pass_ray.io.feature_files import FEATURE_FILES, write_features
+from pass_ray.io.fingerprints import fingerprint
 from pass_ray.io.images import Size
-from pass_ray.io.manifest import fingerprint, load_manifest, row_batches
+from pass_ray.io.manifest import load_manifest
 from pass_ray.io.parts import Part
 from pass_ray.io.patches import (
     commonest_size,
@@ -23,6 +24,7 @@ from pass_ray.io.patches import (
     scaled,
     working_size,
 )
+from pass_ray.io.rows import row_batches
 from pass_ray.io.run import Result, Run, open_run
 from pass_ray.kernels.mclbp import SMALLEST_SIDE
 from pass_ray.messages import counted, require, require_extra

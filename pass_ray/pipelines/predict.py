@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import pandas as pd
 
 from pass_ray.io import storage
-from pass_ray.io.manifest import fingerprint, is_stitched, read_manifest, row_batches
+from pass_ray.io.fingerprints import fingerprint
+from pass_ray.io.manifest import read_manifest
 from pass_ray.io.parts import Part
 from pass_ray.io.patches import commonest_size
 from pass_ray.io.predictions import (
@@ -15,6 +16,7 @@ from pass_ray.io.predictions import (
     probabilities_of,
     read_predictions,
 )
+from pass_ray.io.rows import is_stitched, row_batches
 from pass_ray.io.run import Result, open_run, write_json
 from pass_ray.io.slide_files import holds_slides
 from pass_ray.messages import counted, name_some, require, say

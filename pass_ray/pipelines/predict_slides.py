@@ -6,6 +6,7 @@ from typing import Any
 
 from pass_ray.io import storage
 from pass_ray.io.cohort import read_cohort
+from pass_ray.io.fingerprints import cohort_fingerprint
 from pass_ray.io.predictions import PREDICTIONS_FILE
 from pass_ray.io.run import Result, open_run
 from pass_ray.io.tiling import SLIDES_FILE
@@ -55,7 +56,8 @@ def predict_slides(
     )
     assert positive is not None
     tiling = _tiling(card, settings)
-    entries, inputs = read_cohort(source, tiling)
+    entries = read_cohort(source, tiling)
+    inputs = cohort_fingerprint(entries)
     with open_run(
         out, "predict", settings, inputs + card["sha256"], _OUTPUTS, options.overwrite
     ) as run:

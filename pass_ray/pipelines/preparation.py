@@ -11,10 +11,10 @@ import pyarrow as pa
 from pass_ray.io import storage
 from pass_ray.io.bank import PatchBank
 from pass_ray.io.donors import DonorPool, extra_counts, require_enough, training_rows
-from pass_ray.io.manifest import row_batches
 from pass_ray.io.names import TRAIN, VALIDATION
 from pass_ray.io.parts import Part
 from pass_ray.io.patches import pixel_digest, read_rows
+from pass_ray.io.rows import row_batches
 from pass_ray.io.run import Run
 from pass_ray.kernels.seeds import generator
 from pass_ray.messages import counted, require, say

@@ -8,11 +8,13 @@ import pyarrow as pa
 
 from pass_ray.io import storage
 from pass_ray.io.donors import DonorPool, extra_counts, require_enough, training_rows
+from pass_ray.io.fingerprints import fingerprint
 from pass_ray.io.images import encode
-from pass_ray.io.manifest import TEXT_COLUMNS, fingerprint, load_manifest
+from pass_ray.io.manifest import load_manifest
 from pass_ray.io.names import TRAIN, file_name
 from pass_ray.io.parts import Part
 from pass_ray.io.patches import commonest_size, working_size
+from pass_ray.io.rows import TEXT_COLUMNS
 from pass_ray.io.run import MANIFEST_FILE, Result, open_run
 from pass_ray.messages import counted, require
 from pass_ray.pipelines.pool import complete_parts

@@ -10,6 +10,7 @@ import pyarrow as pa
 from pass_ray.io import storage
 from pass_ray.io.cohort import SlideEntry, read_cohort
 from pass_ray.io.crashes import decoding
+from pass_ray.io.fingerprints import cohort_fingerprint
 from pass_ray.io.images import UnreadableError, encode
 from pass_ray.io.names import file_name
 from pass_ray.io.parts import Part, Parts
@@ -38,7 +39,8 @@ def tile(
 ) -> Result:
     """Find the tissue in a slide, a folder or a table of slides, and label it tile by tile."""
     settings = with_absolute_paths(settings)
-    entries, inputs = read_cohort(input_path(slides), settings)
+    entries = read_cohort(input_path(slides), settings)
+    inputs = cohort_fingerprint(entries)
     outputs = [MANIFEST_FILE, SLIDES_FILE, "overviews/*.overview.jpg"]
     if settings.export:
         outputs.append(f"images/*/*_x[0-9]*_y*[0-9].{settings.export}")

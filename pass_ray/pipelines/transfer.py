@@ -6,11 +6,13 @@ import numpy as np
 import pandas as pd
 
 from pass_ray.io import storage
-from pass_ray.io.manifest import fingerprint, is_stitched, load_manifest
+from pass_ray.io.fingerprints import fingerprint
+from pass_ray.io.manifest import load_manifest
 from pass_ray.io.names import TRAIN
 from pass_ray.io.parts import Part
 from pass_ray.io.patches import field_width
 from pass_ray.io.predictions import PREDICTIONS_FILE
+from pass_ray.io.rows import is_stitched
 from pass_ray.io.run import Result, Run, open_run
 from pass_ray.io.tables import write_csv
 from pass_ray.messages import counted, require, say

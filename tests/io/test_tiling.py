@@ -18,7 +18,7 @@ from tests.slides import GLASS, asap, feature, geojson, pyramid, square, tissue_
 
 def tiles_of(path, **settings):
     settings = TileSettings(**settings)
-    (entry,), _ = read_cohort(str(path), settings)
+    (entry,) = read_cohort(str(path), settings)
     return survey(entry, settings).tiles
 
 
@@ -119,7 +119,7 @@ def cohort(folder, *names, **settings):
     for name in names:
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).touch()
-    return read_cohort(str(folder), TileSettings(**settings))[0]
+    return read_cohort(str(folder), TileSettings(**settings))
 
 
 def test_like_names_get_distinct_ids_and_a_patient_is_one_group(tmp_path):
