@@ -20,20 +20,27 @@ from pass_ray.io.names import TRAIN, split_name
 from pass_ray.io.rows import TEXT_COLUMNS, places
 from pass_ray.io.tables import read_csv
 from pass_ray.messages import InputError, counted, name_some, require, say
+from pass_ray.settings.data import DataSettings
 
 _GROUP_COLUMNS = ["group", "patient", "patient_id", "slide", "slide_id"]  # The first one wins.
 
 
-def load_manifest(data: str) -> pd.DataFrame:
+def load_manifest(
+    data: str | pd.DataFrame, settings: DataSettings = DataSettings()
+) -> pd.DataFrame:
     """Read `data`, and refuse it if a group or a file is in two splits."""
-    rows = read_manifest(data)
+    rows = read_manifest(data, settings)
     refuse_leaks(rows)
     pa.default_memory_pool().release_unused()  # The checks' tables, several times the rows' size.
     return rows
 
 
-def read_manifest(data: str, labelled: bool = True) -> pd.DataFrame:
+def read_manifest(
+    data: str | pd.DataFrame, settings: DataSettings = DataSettings(), labelled: bool = True
+) -> pd.DataFrame:
     """Read folders, a CSV or Parquet file, or another job's OUT, at an absolute path."""
+    if isinstance(data, pd.DataFrame):
+        return _normalise(data, storage.absolute("."), "The DataFrame")
     require(storage.exists(data), f"{data} does not exist.")
     if data.lower().endswith(IMAGE_SUFFIXES) and not storage.is_folder(data):
         return _normalise(pd.DataFrame({"path": [storage.name(data)]}), storage.parent(data), data)

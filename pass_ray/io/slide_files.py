@@ -14,6 +14,7 @@ from pass_ray.io.manifest import read_table, tidy_columns
 from pass_ray.io.run import read_record
 from pass_ray.io.slides import BLOCK, Slide
 from pass_ray.messages import name_some, require
+from pass_ray.settings.data import DataSettings
 
 SLIDE_SUFFIXES = (
     *(".svs", ".tif", ".tiff", ".ndpi", ".scn", ".mrxs"),
@@ -21,7 +22,7 @@ SLIDE_SUFFIXES = (
 )
 
 
-def holds_slides(source: str) -> bool:
+def holds_slides(source: str, settings: DataSettings = DataSettings()) -> bool:
     """Whether `source` gives slides rather than patches. A TIFF may be either."""
     require(storage.exists(source), f"{source} does not exist.")
     known = SLIDE_SUFFIXES + IMAGE_SUFFIXES

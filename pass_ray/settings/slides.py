@@ -3,10 +3,11 @@ from typing import Literal
 
 from pass_ray.messages import require
 from pass_ray.settings.common import MAX_SIZE, require_choices, require_range
+from pass_ray.settings.data import DataSettings
 
 
 @dataclass(frozen=True, kw_only=True)
-class SlideSettings:
+class SlideSettings(DataSettings):
     """What is known about slides, for any job that reads them."""
 
     annotations: str | None = None
@@ -26,12 +27,18 @@ class SlideSettings:
     no other class."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         require_choices(self)
         require_range(self, "slide_mpp", 0.01, 100.0)
         require_range(self, "min_tissue", 0.0, 1.0)
         require_range(self, "label_threshold", 0.001, 1.0)
         for pair in self.class_map:
             require(all(pair.rpartition("=")), f"--class-map takes NAME=CLASS, not {pair!r}.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckSettings(SlideSettings):
+    """How `check` reads patches or slides."""
 
 
 @dataclass(frozen=True, kw_only=True)
