@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 from functools import partial
-from unittest.mock import patch
 
 import imagecodecs
 import numpy as np
@@ -15,7 +14,6 @@ from cucim.clara import CuImage
 
 from benchmarks.harness import ROOT, SCRATCH, Row, memory, run_job, run_peer, timed, versus
 from benchmarks.pyramids import tissue_pyramid
-from pass_ray.io import readers
 from pass_ray.io.annotations import coverage
 from pass_ray.io.slides import Slide
 
@@ -46,13 +44,12 @@ def reading(path, offset, where):
     def by_cucim(corner):
         return np.asarray(cucim.read_region(corner, (256, 256)))
 
-    def ours(with_cucim):
-        with patch.object(readers, "find_spec", lambda name: with_cucim):
-            slide = Slide(str(path))
+    def ours(reader):
+        slide = Slide(str(path), reader)
         boxes = partial(slide.read_boxes, corners, 256, (256, 256))
         return per_tile(lambda: sum(1 for _ in boxes()), len(corners))
 
-    fastest, base = ours(True), ours(False)
+    fastest, base = ours("cucim"), ours("auto")
     for name, seconds, target in [
         ("OpenSlide loop", loop(by_openslide, corners.tolist()), 5),
         ("cuCIM loop", loop(by_cucim, corners.tolist()), 3),

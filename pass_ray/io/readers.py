@@ -6,8 +6,7 @@ Each takes the level's own pixel coordinates, inside the level, and raises if a 
 import math
 import os
 from collections import OrderedDict
-from importlib.util import find_spec
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 import openslide
@@ -15,6 +14,7 @@ import tifffile
 
 from pass_ray.io.images import on_white
 
+ReaderName = Literal["auto", "openslide", "cucim"]
 _PLAIN_TIFFS = ("aperio", "generic-tiff")
 _KEPT_PIXELS = 20 << 20  # Enough for the cascade to come back to a task's small tiles.
 _kept: OrderedDict[object, np.ndarray] = OrderedDict()  # Of all the slides that are open.
@@ -27,13 +27,15 @@ class Reader(Protocol):
     def read(self, level: int, x: int, y: int, width: int, height: int) -> np.ndarray: ...
 
 
-def fastest_reader(path: str, slide: openslide.OpenSlide) -> Reader:
+def fastest_reader(path: str, slide: openslide.OpenSlide, name: ReaderName) -> Reader:
     """OpenSlide reads every format. The others read tiled JPEG TIFFs several times as fast."""
-    if slide.properties.get("openslide.vendor") in _PLAIN_TIFFS and (
-        pages := _jpeg_levels(path, slide)
+    if (
+        name != "openslide"
+        and slide.properties.get("openslide.vendor") in _PLAIN_TIFFS
+        and (pages := _jpeg_levels(path, slide))
     ):
         complete = all(all(page.databytecounts) for page in pages)  # cuCIM needs every tile.
-        return (CucimReader if complete and find_spec("cucim") else TiffReader)(path, pages)
+        return (CucimReader if complete and name == "cucim" else TiffReader)(path, pages)
     return OpenSlideReader(path)
 
 

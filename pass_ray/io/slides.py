@@ -11,25 +11,37 @@ import openslide
 from pass_ray.io import storage
 from pass_ray.io.cache import local_copy
 from pass_ray.io.images import Size, UnreadableError, resize
-from pass_ray.io.readers import Reader, fastest_reader
+from pass_ray.io.readers import Reader, ReaderName, fastest_reader
 
 LEVEL_TOLERANCE = 0.05  # A level this near the scale asked for is used as it is.
 BLOCK = 2048
 _PLAUSIBLE_MPP = (0.05, 10)  # Beyond these lie printers' defaults, such as 72 dpi.
 _DAMAGED_TINT = (150, 100, 160)  # Counts as tissue, so that the loss is counted when it is read.
 _READ_ERRORS = (openslide.OpenSlideError, RuntimeError, ValueError)
+_default_reader: ReaderName = "auto"
+
+
+def use_reader(name: ReaderName) -> None:
+    """Choose the reader of every slide that this process opens from now on."""
+    global _default_reader
+    _default_reader = name
+
+
+def open_slide(path: str) -> "Slide":
+    """`Slide(path)`, kept open from one call to the next until its file changes."""
+    file = storage.info(path)
+    return _open_slide(path, _default_reader, (file.size, file.mtime_ns))
 
 
 @lru_cache(4)
-def open_slide(path: str) -> "Slide":
-    """A worker's slides stay open from one task to the next."""
-    return Slide(path)
+def _open_slide(path: str, reader: ReaderName, version: object) -> "Slide":
+    return Slide(path, reader)
 
 
 class Slide:
     """Sizes and positions are level-0 pixels. `bounds` is the scanned (x, y, width, height)."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, reader: ReaderName | None = None) -> None:
         if storage.is_remote(path) and path.lower().endswith((".mrxs", ".dcm", ".vms", ".vmu")):
             raise UnreadableError("a slide in several files must be on a disk, not object storage")
         if not storage.exists(path):
@@ -39,7 +51,7 @@ class Slide:
             with openslide.OpenSlide(path) as slide:
                 self.properties = dict(slide.properties)
                 self.sizes, self.downsamples = slide.level_dimensions, slide.level_downsamples
-                self.reader: Reader = fastest_reader(path, slide)
+                self.reader: Reader = fastest_reader(path, slide, reader or _default_reader)
         except openslide.OpenSlideUnsupportedFormatError:
             raise UnreadableError(
                 "not a slide that OpenSlide can open; if it is an untiled TIFF, convert it with "

@@ -41,9 +41,11 @@ class Survey:
     bounds: tuple[int, ...]
     areas: dict[str, shapely.Geometry]
     step: float
+    slide_label: str
+    exhaustive: bool
 
 
-def survey(entry: SlideEntry, settings: TileSettings) -> Survey:
+def survey(entry: SlideEntry, settings: TileSettings, *, use_truth: bool = True) -> Survey:
     """Raises UnreadableError, with the cure, for a slide that can't be tiled as asked."""
     slide = open_slide(entry.path)
     downsample, slide_mpp = _scale(slide, entry, settings)
@@ -75,12 +77,14 @@ def survey(entry: SlideEntry, settings: TileSettings) -> Survey:
 
     truth = label_tiles(entry, slide.bounds, corners, extent, settings.label_threshold)
     labels, tumor = truth.labels, truth.tumor
-    kept = (shares >= settings.min_tissue) | ((tumor > 0) & (shares > 0))
+    kept = shares >= settings.min_tissue
+    if use_truth:
+        kept |= (tumor > 0) & (shares > 0)
     x, y = corners[kept].T
     tiles = pd.DataFrame(
         {"x": x, "y": y, "label": labels[kept], "tissue": shares[kept], "tumor": tumor[kept]}
     )
-    tiles = _in_block_order(_capped(tiles, entry.id, settings), BLOCK * downsample)
+    tiles = _in_block_order(_capped(tiles, entry.id, settings, use_truth), BLOCK * downsample)
     tiles = tiles.assign(
         id=[f"{entry.id}/{y:06d}_{x:06d}" for x, y in zip(tiles["x"], tiles["y"], strict=True)],
         path=entry.path,
@@ -102,7 +106,17 @@ def survey(entry: SlideEntry, settings: TileSettings) -> Survey:
         "reader": slide.reader.name,
         **truth.record,
     }
-    return Survey(tiles, record, thumbnail, tissue, slide.bounds, truth.areas, step)
+    return Survey(
+        tiles,
+        record,
+        thumbnail,
+        tissue,
+        slide.bounds,
+        truth.areas,
+        step,
+        truth.slide_label,
+        truth.exhaustive,
+    )
 
 
 def _scale(slide: Slide, entry: SlideEntry, settings: TileSettings) -> tuple[float, float | None]:
@@ -132,11 +146,14 @@ def _starts(start: int, length: int, extent: int, step: float) -> np.ndarray:
     return np.rint(np.arange(first, last + 1) * step).astype(np.int64)
 
 
-def _capped(tiles: pd.DataFrame, slide: str, settings: TileSettings) -> pd.DataFrame:
+def _capped(
+    tiles: pd.DataFrame, slide: str, settings: TileSettings, by_label: bool
+) -> pd.DataFrame:
     if settings.max_per_class is None:
         return tiles
     draws = pd.Series(generator(settings.seed, slide).random(len(tiles)))
-    return tiles[draws.groupby(tiles["label"]).rank() <= settings.max_per_class]
+    ranks = draws.groupby(tiles["label"]).rank() if by_label else draws.rank()
+    return tiles[ranks <= settings.max_per_class]
 
 
 def _in_block_order(tiles: pd.DataFrame, block: float) -> pd.DataFrame:

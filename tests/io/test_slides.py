@@ -8,7 +8,6 @@ import openslide
 import pytest
 import tifffile
 
-from pass_ray.io import readers
 from pass_ray.io.images import UnreadableError
 from pass_ray.io.slides import Slide
 from tests.slides import damage, pyramid, tissue_of
@@ -17,15 +16,11 @@ needs_cucim = pytest.mark.skipif(not find_spec("cucim"), reason="cuCIM is not in
 
 
 @pytest.fixture(params=["openslide", "tifffile", pytest.param("cucim", marks=needs_cucim)])
-def opened(request, monkeypatch):
+def opened(request):
     """Opens a slide with each back end in turn."""
-    if request.param != "cucim":
-        monkeypatch.setattr(readers, "find_spec", lambda name: None)
-    if request.param == "openslide":
-        monkeypatch.setattr(readers, "_PLAIN_TIFFS", ())
 
     def open_slide(path):
-        slide = Slide(str(path))
+        slide = Slide(str(path), request.param.replace("tifffile", "auto"))
         assert slide.reader.name == request.param
         return slide
 
@@ -64,9 +59,7 @@ def test_a_marker_is_in_place_at_every_scale_of_an_odd_pyramid(opened, tmp_path,
     assert (edge[-1, -1] == 255).all()
 
 
-@pytest.mark.parametrize("installed", [False, True])
-def test_boxes_off_the_files_grid_decode_each_tile_once(tmp_path, monkeypatch, installed):
-    monkeypatch.setattr(readers, "find_spec", lambda name: installed and find_spec(name))
+def test_boxes_off_the_files_grid_decode_each_tile_once(tmp_path):
     slide = Slide(str(pyramid(tmp_path / "s.tif", tissue_of(1024, 1024), downsamples=(1,))))
     slide.reader._pixels = decode = Mock(wraps=slide.reader._pixels)
     read(slide, [(x, y) for y in range(0, 900, 96) for x in range(0, 900, 96)], 96, 96)
@@ -104,7 +97,8 @@ def test_unscanned_areas_are_white(tmp_path, compression):
 def test_cucim_beside_torch_leaves_no_file_in_the_working_folder(tmp_path, monkeypatch):
     monkeypatch.delenv("CUFILE_LOGFILE_PATH", raising=False)
     pyramid(tmp_path / "a.tif", tissue_of(512, 512))
-    script = "import torch; from pass_ray.io.slides import Slide; print(Slide('a.tif').reader.name)"
+    script = "import torch; from pass_ray.io.slides import Slide;"
+    script += "print(Slide('a.tif', 'cucim').reader.name)"
     said = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True)
     assert b"cucim" in said.stdout
     assert [path.name for path in tmp_path.iterdir()] == ["a.tif"]

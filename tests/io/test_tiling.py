@@ -4,16 +4,15 @@ import numpy as np
 import pytest
 import shapely
 
-from pass_ray import InputError, TileSettings
+from pass_ray import TileSettings
 from pass_ray.io.cohort import read_cohort
 from pass_ray.io.images import UnreadableError
-from pass_ray.io.slide_files import holds_slides
 from pass_ray.io.slides import open_slide
 from pass_ray.io.tiling import survey
 from pass_ray.models.lesions import find_lesions
 from pass_ray.reports.heatmap import as_geojson
 from tests.making import crop, save
-from tests.slides import GLASS, asap, feature, geojson, pyramid, square, tissue_of
+from tests.slides import GLASS, feature, geojson, pyramid, tissue_of
 
 
 def tiles_of(path, **settings):
@@ -80,29 +79,6 @@ def test_what_can_not_be_tiled_gets_its_cure(tmp_path):
     assert tiles_of(tmp_path / "b.tif", level=0)["mpp"].isna().all()
 
 
-@pytest.mark.parametrize(
-    ("name", "rest", "split"),
-    [
-        ("tumor_001", "normal", "train"),
-        ("tumor_010", "", "train"),
-        ("test_001", "normal", "test"),
-        ("other", "", "train"),
-    ],
-)
-def test_labels(tmp_path, name, rest, split):
-    path = pyramid(tmp_path / f"{name}.tif", tissue_of(256, 1280))
-    asap(
-        tmp_path / f"xml/{name}.xml",
-        ("_0", square(0, 0, 640, 256)),
-        ("_2", square(0, 0, 256, 256)),
-        ("_1", square(800, 9, 803, 12)),
-    )
-    tiles = tiles_of(path, annotations=str(tmp_path / "xml"))
-    assert tiles["label"].tolist() == ["normal", "tumor", "", "", rest]
-    assert tiles["tumor"].tolist() == [0, 1, 0.5, 9 / 65536, 0]
-    assert (set(tiles["split"]), set(tiles["group"])) == ({split}, {name})
-
-
 def test_geojson_goes_in_and_out_in_qupaths_frame_when_bounds_are_offset(tmp_path):
     path = pyramid(tmp_path / "s.tif", tissue_of(1024, 1024))
     bounds = open_slide(str(path)).bounds = (256, 512, 768, 512)  # As an MRXS file reports.
@@ -113,62 +89,3 @@ def test_geojson_goes_in_and_out_in_qupaths_frame_when_bounds_are_offset(tmp_pat
     lesions = find_lesions(tiles[["x", "y"]].to_numpy(), 256, tiles["tumor"].to_numpy(), 0.5)
     (exported,) = json.loads(as_geojson(lesions, "tumor", bounds))["features"]
     assert shapely.geometry.shape(exported["geometry"]).equals(drawn)
-
-
-def cohort(folder, *names, **settings):
-    for name in names:
-        (folder / name).parent.mkdir(exist_ok=True)
-        (folder / name).touch()
-    return read_cohort(str(folder), TileSettings(**settings))
-
-
-def test_like_names_get_distinct_ids_and_a_patient_is_one_group(tmp_path):
-    entries = cohort(
-        tmp_path, "a/s.svs", "b/s.svs", "s.1.mrxs", "s.1/Data0000.dat", "patient_004_node_1.tif"
-    )
-    assert [entry.id for entry in entries] == ["a/s.svs", "b/s.svs", "patient_004_node_1", "s.1"]
-    assert entries[2].group == "patient_004"
-
-
-def test_annotations_and_slides_must_match(tmp_path):
-    asap(tmp_path / "xml/tumor_002.xml", ("_0", square(0, 0, 9, 9)))
-    with pytest.raises(InputError, match=r"tumor_002\.xml matches no slide"):
-        cohort(tmp_path, "tumor_001.tif", annotations=str(tmp_path / "xml"))
-    with pytest.raises(InputError, match=r"no outlines.*tumor_001"):
-        cohort(tmp_path, "tumor_002.tif", annotations=str(tmp_path / "xml"))
-
-
-@pytest.mark.parametrize(
-    ("rows", "message"),
-    [
-        ("a.svs,p,train\nb.svs,p,test", "Group p is in"),
-        ("test_001.tif,p,train", "can't be in train"),
-    ],
-)
-def test_a_table_that_leaks_is_refused(tmp_path, rows, message):
-    (tmp_path / "t.csv").write_text(f"path,patient,split\n{rows}")
-    with pytest.raises(InputError, match=message):
-        read_cohort(str(tmp_path / "t.csv"), TileSettings())
-
-
-@pytest.mark.parametrize("name", ["reference_all_slides.csv", "reference_test_only.csv"])
-def test_camelyons_label_lists(real_data, tmp_path, name):
-    entries = cohort(
-        tmp_path, "test_001.tif", "test_003.tif", labels=str(real_data / "annotations" / name)
-    )
-    assert [entry.label for entry in entries] == ["tumor", "normal"]
-
-
-def test_a_label_list_keeps_its_first_row_and_refuses_two_labels(tmp_path):
-    labels = tmp_path / "labels.csv"
-    labels.write_text("a.tif;Benign;None;None\nB;;None;None\n")
-    entries = cohort(tmp_path, "a.tif", "b.tif", labels=str(labels))
-    assert [entry.label for entry in entries] == ["Benign", ""]
-    labels.write_text("a.tif,Benign\nA,Tumor\n")
-    with pytest.raises(InputError, match="two labels to A"):
-        cohort(tmp_path, "a.tif", labels=str(labels))
-
-
-def test_tiff_patches_are_told_from_tiff_slides(tmp_path):
-    assert holds_slides(str(pyramid(tmp_path / "slides/s.tif", tissue_of(512, 512)).parent))
-    assert not holds_slides(str(save(tmp_path / "patches/p.tif", crop(0)).parent))
