@@ -1,47 +1,82 @@
-"""A timm backbone that takes uint8 patches: building it, and where its first weights come from."""
+"""A backbone that takes uint8 patches, and building one from its spec."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import timm
 import torch
 from torch import nn
 
-from pass_ray.io.cache import local_copy
 from pass_ray.io.images import Size
-from pass_ray.messages import InputError, require
-
-_CLASSIC_WEIGHTS = {"resnet50": "resnet50.tv_in1k"}  # The paper's, not timm's later default.
+from pass_ray.messages import require_extra
+from pass_ray.models.backbone_names import format1_spec
+from pass_ray.models.backbone_spec import BackboneSpec
+from pass_ray.models.timm_backbone import build_timm
 
 
 class Network(nn.Module):
-    """(N, H, W, 3) uint8 in, logits out; or pooled features out, if there are no classes."""
+    """(N, H, W, 3) uint8 in, logits out; or pooled features out, if there are no classes.
+
+    Images must have a size that `input_size` gives. `fixed_size` is the only one, for a backbone
+    that takes no other.
+    """
 
     mean: torch.Tensor
     std: torch.Tensor
 
-    def __init__(self, backbone: nn.Module, mean: Sequence[float], std: Sequence[float]) -> None:
+    def __init__(
+        self,
+        backbone: Any,
+        spec: BackboneSpec | Sequence[float],
+        std: Sequence[float] | None = None,
+        *,
+        fixed_size: Size | None = None,
+    ) -> None:
         super().__init__()
-        self.backbone, self.normalisation = backbone, {"mean": list(mean), "std": list(std)}
+        if not isinstance(spec, BackboneSpec):
+            spec = format1_spec(backbone.pretrained_cfg["architecture"], spec, std)
+        self.backbone: nn.Module = backbone
+        self.spec = spec
+        self._fixed_size = fixed_size
+        # A classifier learns from the whole patch, since its label is that of the whole patch.
+        self._crop_fraction = 1.0 if backbone.num_classes else spec.crop_fraction
+        self.normalisation = {"mean": list(spec.mean), "std": list(spec.std)}
         for name, values in self.normalisation.items():
-            self.register_buffer(
-                name, 255 * torch.tensor(values).view(1, 3, 1, 1), persistent=False
-            )
+            levels = 255 * torch.tensor(values).view(1, 3, 1, 1)
+            self.register_buffer(name, levels, persistent=False)
         self.to(memory_format=torch.channels_last)
 
     def batch_size(self, size: Size) -> int:
         """For inference: what stays in a CPU's cache, or what fills a GPU."""
-        return max(1, (1 << (24 if self.mean.is_cuda else 19)) // (size[0] * size[1]))
+        pixels = 1 << (24 if self.mean.is_cuda else 19)
+        return max(1, pixels // (size[0] * size[1]))
+
+    def input_size(self, wanted: Size) -> Size:
+        """The (width, height) to resize images to, for the backbone to see them at about `wanted`.
+
+        That is `wanted` in whole tokens, or the backbone's only size, plus any margin that an
+        encoder crops away.
+        """
+        width, height = self._fixed_size or self.in_whole_tokens(wanted)
+        return round(width / self._crop_fraction), round(height / self._crop_fraction)
 
     def in_whole_tokens(self, size: Size) -> Size:
         """`size` rounded up, so that a vision transformer need not pad the picture."""
-        token = getattr(getattr(self.backbone, "patch_embed", None), "patch_size", None)
+        model = getattr(self.backbone, "encoder", self.backbone)
+        token = getattr(getattr(model, "patch_embed", None), "patch_size", None)
+        if self.spec.library == "transformers":
+            token = self.backbone.patch_size
         height, width = np.broadcast_to(token or 1, 2).tolist()
         return size[0] + -size[0] % width, size[1] + -size[1] % height
 
     def normalise(self, images: torch.Tensor) -> torch.Tensor:
-        return (images.permute(0, 3, 1, 2) - self.mean) / self.std  # Channels-last as it comes.
+        """The backbone's (N, 3, H, W) input, channels-last, after an encoder's centre crop."""
+        if self._crop_fraction < 1:
+            height, width = (round(side * self._crop_fraction) for side in images.shape[1:3])
+            top = (images.shape[1] - height) // 2
+            left = (images.shape[2] - width) // 2
+            images = images[:, top : top + height, left : left + width]
+        return (images.permute(0, 3, 1, 2) - self.mean) / self.std
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         return self.backbone(self.normalise(images))
@@ -57,45 +92,33 @@ class Network(nn.Module):
         return torch.stack(views).mean(0).cpu().numpy()
 
 
-def build(name: str, classes: int, size: Size, weights: str = "random") -> Network:
-    """`weights` is "random", "pretrained", or a file. The head always starts at zero."""
-    name = _CLASSIC_WEIGHTS.get(name, name)
-    require(
-        ":" not in name and timm.is_model(name),
-        f"timm has no model named {name!r}. Try efficientnet_b0 or resnet50.",
-    )
-    try:
-        config = timm.get_pretrained_cfg(name)
-    except RuntimeError as error:
-        raise InputError(f"timm has no such weights: {error}") from None
-    options: dict[str, Any] = {"img_size": size[::-1]} if config and config.fixed_input_size else {}
-    if options and not classes:
-        options["dynamic_img_size"] = options["dynamic_img_pad"] = (
-            True  # An encoder sees all scales.
-        )
-    if weights not in ("random", "pretrained"):
-        options["pretrained_cfg_overlay"] = {"file": local_copy(weights), "custom_load": False}
-    try:
-        backbone = timm.create_model(name, weights != "random", num_classes=classes, **options)
-        if "pretrained_cfg_overlay" in options:
-            _require_covers(options["pretrained_cfg_overlay"]["file"], backbone)
-    except Exception as error:  # The hub, its HTTP client and torch each raise their own kinds.
-        raise InputError(
-            f"Can't get {name} with {weights} weights: {str(error)[:300]}\nWithout a network, "
-            "give --weights a file for this backbone that you have downloaded elsewhere."
-        ) from None
+def build(spec: BackboneSpec | str, classes: int, size: Size, weights: str = "random") -> Network:
+    """Build a classifier, whose head starts at zero, or an encoder.
+
+    Args:
+        spec: From `resolve_backbone`, or from a stored model.
+        classes: How many, or 0 for an encoder.
+        size: The (width, height) of the input. It shapes a ViT's position embedding, so tensors
+            saved from one network load only into another of the same `size`.
+        weights: "random", which needs no network, "pretrained", or the path of a file.
+
+    Raises:
+        InputError: If the weights can't be had, if they differ from the architecture anywhere
+            but in the head, or if a classifier can't take `size`.
+    """
+    if isinstance(spec, str):
+        spec = format1_spec(spec)
+    size = (int(size[0]), int(size[1]))
+    fixed_size = None
+    if spec.library == "timm":
+        backbone, fixed_size = build_timm(spec, classes, size, weights)
+    else:
+        require_extra("transformers", "transformers")
+        from pass_ray.models.transformers_backbone import build_transformers
+
+        backbone = build_transformers(spec, classes, size, weights)
     _zero_head(backbone, classes)
-    statistics: Any = backbone.pretrained_cfg
-    return Network(backbone, statistics["mean"], statistics["std"])
-
-
-def _require_covers(file: str, backbone: nn.Module) -> None:
-    """timm loads loosely when it drops a head, so another model's file could load nothing."""
-    offered = timm.models.load_state_dict(file)
-    names = [name for name, _ in backbone.named_parameters()]
-    missing = [name for name in names if name not in offered]
-    if len(missing) > 4:
-        raise ValueError(f"the file lacks {len(missing)} of the model's {len(names)} tensors")
+    return Network(backbone, spec, fixed_size=fixed_size)
 
 
 def _zero_head(backbone: Any, classes: int) -> None:
