@@ -5,7 +5,7 @@ import struct
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import cv2
 import numpy as np
@@ -24,15 +24,19 @@ class UnreadableError(Exception):
     """One input can't be used. The message is the reason that goes in rejected.csv."""
 
 
+class TooLargeError(UnreadableError):
+    """An image has over `MAX_PIXELS`."""
+
+
 @contextmanager
 def _opened(file: BinaryIO) -> Iterator[Image.Image]:
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(file, formats=_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
-                raise UnreadableError(_TOO_LARGE)
+                raise TooLargeError(_TOO_LARGE)
             yield image
     except Image.DecompressionBombError:
-        raise UnreadableError(_TOO_LARGE) from None
+        raise TooLargeError(_TOO_LARGE) from None
     except UnidentifiedImageError:
         raise UnreadableError("empty, or not an image") from None
     except (OSError, ValueError, SyntaxError, EOFError, struct.error) as error:
@@ -41,10 +45,15 @@ def _opened(file: BinaryIO) -> Iterator[Image.Image]:
 
 def image_size(file: BinaryIO) -> Size:
     """The size as shown, from the header alone."""
+    return image_header(file)[0]
+
+
+def image_header(file: BinaryIO) -> tuple[Size, dict[Any, Any]]:
+    """The size as shown, and Pillow's `info`, without decoding. Raises UnreadableError."""
     with _opened(file) as image:
         # Asking a PNG for its orientation would decode it. Pillow has already turned a TIFF's size.
         turned = image.format == "JPEG" and image.getexif().get(ExifTags.Base.Orientation, 1) > 4
-        return (image.height, image.width) if turned else image.size
+        return (image.height, image.width) if turned else image.size, image.info
 
 
 def decode(content: bytes, size: Size | None = None) -> np.ndarray:

@@ -1,36 +1,52 @@
 """One slide: its scale, and its pixels at any scale, read in blocks."""
 
 import math
+import os
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
+from importlib.util import find_spec
+from typing import get_args
 
 import numpy as np
-import openslide
 
 from pass_ray.io import storage
 from pass_ray.io.cache import local_copy
 from pass_ray.io.images import Size, UnreadableError, resize
-from pass_ray.io.readers import Reader, ReaderName, fastest_reader
+from pass_ray.io.readers import READ_ERRORS, ReaderName
+from pass_ray.io.slide_formats import open_slide_file
+from pass_ray.messages import require
 
 LEVEL_TOLERANCE = 0.05  # A level this near the scale asked for is used as it is.
 BLOCK = 2048
 _PLAUSIBLE_MPP = (0.05, 10)  # Beyond these lie printers' defaults, such as 72 dpi.
 _DAMAGED_TINT = (150, 100, 160)  # Counts as tissue, so that the loss is counted when it is read.
-_READ_ERRORS = (openslide.OpenSlideError, RuntimeError, ValueError)
 _default_reader: ReaderName = "auto"
 
 
 def use_reader(name: ReaderName) -> None:
-    """Choose the reader of every slide that this process opens from now on."""
+    """Choose the reader of every slide that this process opens from now on.
+
+    A slide that the chosen reader would refuse or misread is read as "auto" reads it.
+    Raises InputError for an unknown name, or for "cucim" when it is not installed.
+    """
     global _default_reader
+    _require_reader(name)
     _default_reader = name
+
+
+def _require_reader(name: ReaderName) -> None:
+    require(name in get_args(ReaderName), f"--reader takes auto, openslide or cucim, not {name!r}.")
+    require(
+        name != "cucim" or find_spec("cucim"),
+        "--reader cucim needs cuCIM. Run `pip install 'pass-ray[cucim]'`, or leave --reader out.",
+    )
 
 
 def open_slide(path: str) -> "Slide":
     """`Slide(path)`, kept open from one call to the next until its file changes."""
-    file = storage.info(path)
-    return _open_slide(path, _default_reader, (file.size, file.mtime_ns))
+    # A forked process must not share its parent's position in the file.
+    return _open_slide(path, _default_reader, (_version(path), os.getpid()))
 
 
 @lru_cache(4)
@@ -38,35 +54,58 @@ def _open_slide(path: str, reader: ReaderName, version: object) -> "Slide":
     return Slide(path, reader)
 
 
+def _version(path: str) -> object:
+    if storage.is_remote(path):
+        file = storage.info(path)
+        return file.size, file.mtime_ns
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    # A copy that keeps the modification time still has another inode or change time.
+    return status.st_size, status.st_mtime_ns, status.st_ino, status.st_ctime_ns
+
+
 class Slide:
-    """Sizes and positions are level-0 pixels. `bounds` is the scanned (x, y, width, height)."""
+    """An open slide. Positions are level-0 pixels.
+
+    Args:
+        path: A file on a disk or in object storage.
+        reader: As for `use_reader`, whose choice is the default.
+
+    Attributes:
+        sizes: Each level's (width, height).
+        downsamples: Level-0 pixels to one pixel of each level.
+        bounds: The scanned (x, y, width, height), from whose corner QuPath counts.
+        reader: What decodes the pixels. It has a `name`.
+        icc_profile: The name of the embedded colour profile, which is not applied, or "".
+        is_tiled: False for an ordinary image file, which is decoded whole.
+        unread: Which of the file's images and planes are left out, in words, or "".
+
+    Raises:
+        UnreadableError: The file is missing, damaged or unsupported. The message gives the cure.
+    """
 
     def __init__(self, path: str, reader: ReaderName | None = None) -> None:
+        if reader:
+            _require_reader(reader)
         if storage.is_remote(path) and path.lower().endswith((".mrxs", ".dcm", ".vms", ".vmu")):
             raise UnreadableError("a slide in several files must be on a disk, not object storage")
         if not storage.exists(path):
             raise UnreadableError("no such file")
-        path = local_copy(path)
-        try:
-            with openslide.OpenSlide(path) as slide:
-                self.properties = dict(slide.properties)
-                self.sizes, self.downsamples = slide.level_dimensions, slide.level_downsamples
-                self.reader: Reader = fastest_reader(path, slide, reader or _default_reader)
-        except openslide.OpenSlideUnsupportedFormatError:
-            raise UnreadableError(
-                "not a slide that OpenSlide can open; if it is an untiled TIFF, convert it with "
-                "`vips tiffsave IN OUT --tile --pyramid --compression jpeg`"
-            ) from None
-        except _READ_ERRORS as error:
-            raise UnreadableError(f"damaged or unsupported: {error}") from None
-        whole = dict(zip(("x", "y", "width", "height"), (0, 0, *self.sizes[0]), strict=True))
-        self.bounds = tuple(
-            int(self.properties.get(f"openslide.bounds-{name}", at)) for name, at in whole.items()
-        )
+        file = open_slide_file(local_copy(path), reader or _default_reader)
+        self.sizes = file.sizes
+        self.downsamples = file.downsamples
+        self.bounds = file.bounds
+        self.reader = file.reader
+        self.icc_profile = file.icc_profile
+        self.is_tiled = file.is_tiled
+        self.unread = file.unread
+        self._mpp = file.mpp
 
     def mpp(self) -> float:
-        """The µm/px that the file states. It is never guessed from the objective."""
-        x, y = (float(self.properties.get(f"openslide.mpp-{axis}", "nan")) for axis in "xy")
+        """The µm/px that the file states, or UnreadableError. No objective is used to guess it."""
+        x, y = self._mpp
         if _PLAUSIBLE_MPP[0] <= x <= _PLAUSIBLE_MPP[1] and not abs(y / x - 1) > LEVEL_TOLERANCE:
             return x
         stated = "no µm/px" if math.isnan(x) else f"an implausible {x:.4g} by {y:.4g} µm/px"
@@ -106,7 +145,7 @@ class Slide:
             if box[2] > 2 * BLOCK:
                 return self._shrunk(level, box, size, None)
             return resize(self._region(level, *box), size)
-        except _READ_ERRORS as error:
+        except READ_ERRORS as error:
             return UnreadableError(f"damaged tile: {error}")
 
     def _read_near(
@@ -120,7 +159,7 @@ class Slide:
             yield members[0], self._read_one(level, box, size)
             return
         if len(members) * side * side >= 0.8 * width * height:
-            with suppress(*_READ_ERRORS):
+            with suppress(*READ_ERRORS):
                 region = self._region(level, *box)
                 for index, (x, y) in zip(members, (corners[members] - start).tolist(), strict=True):
                     yield index, resize(region[y : y + side, x : x + side], size)
@@ -144,21 +183,24 @@ class Slide:
     ) -> np.ndarray:
         """`box` at `size`, by halves, so that memory is flat even where there is no pyramid."""
         axis = int(box[3] > box[2])
-        length, divisible = box[2 + axis], size[axis] > 1
+        length = box[2 + axis]
+        divisible = size[axis] > 1
         if length <= BLOCK or not divisible:
             try:
                 return resize(self._region(level, *box), size)
-            except _READ_ERRORS:
+            except READ_ERRORS:
                 if damaged is None:
                     raise
                 if length <= 64 or not divisible:
                     return np.full((size[1], size[0], 3), damaged, np.uint8)
         pixels = size[axis] // 2
-        cut, halves = round(length * pixels / size[axis]), []
-        for offset, span, share in ((0, cut, pixels), (cut, length - cut, size[axis] - pixels)):
+        cut = round(length * pixels / size[axis])
+        halves = []
+        for offset, span, count in ((0, cut, pixels), (cut, length - cut, size[axis] - pixels)):
             half = list(box)
-            half[axis], half[2 + axis] = box[axis] + offset, span
-            shape = (size[0], share) if axis else (share, size[1])
+            half[axis] += offset
+            half[2 + axis] = span
+            shape = (size[0], count) if axis else (count, size[1])
             halves.append(self._shrunk(level, tuple(half), shape, damaged))
         return np.concatenate(halves, 1 - axis)
 

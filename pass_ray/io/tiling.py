@@ -104,6 +104,8 @@ def survey(entry: SlideEntry, settings: TileSettings, *, use_truth: bool = True)
         "slide_mpp": slide_mpp,
         "level": level,
         "reader": slide.reader.name,
+        "icc_profile": slide.icc_profile,
+        "unread": slide.unread,
         **truth.record,
     }
     return Survey(

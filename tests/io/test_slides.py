@@ -61,7 +61,8 @@ def test_a_marker_is_in_place_at_every_scale_of_an_odd_pyramid(opened, tmp_path,
 
 def test_boxes_off_the_files_grid_decode_each_tile_once(tmp_path):
     slide = Slide(str(pyramid(tmp_path / "s.tif", tissue_of(1024, 1024), downsamples=(1,))))
-    slide.reader._pixels = decode = Mock(wraps=slide.reader._pixels)
+    level = slide.reader.levels[0]
+    level.decode = decode = Mock(wraps=level.decode)
     read(slide, [(x, y) for y in range(0, 900, 96) for x in range(0, 900, 96)], 96, 96)
     assert decode.call_count == 16
 

@@ -71,7 +71,7 @@ def test_what_can_not_be_tiled_gets_its_cure(tmp_path):
         pyramid(tmp_path / "a.tif", tissue_of(512, 512), None): "--slide-mpp",
         pyramid(tmp_path / "b.tif", tissue_of(512, 512), 352.8): "implausible 352.8",
         pyramid(tmp_path / "c.tif", dark): "fluorescence",
-        save(tmp_path / "d.tif", crop(0)): "untiled",
+        save(tmp_path / "d.tif", crop(0)): "--slide-mpp",
     }.items():
         with pytest.raises(UnreadableError, match=cure):
             tiles_of(path)
