@@ -1,143 +1,152 @@
-"""What is known of each slide: its label, split, group and outlines."""
+"""What is known of each slide: its label, split, group and annotation file."""
 
-import re
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import PurePosixPath
 from typing import Any
 
 import pandas as pd
 
 from pass_ray.io import storage
-from pass_ray.io.annotations import ANNOTATION_SUFFIXES, KNOWN_NAMES, Outlines, read_outlines
-from pass_ray.io.folders import users_files
+from pass_ray.io.annotation_files import match_annotations
+from pass_ray.io.annotations import IGNORE, Outlines, read_outlines
+from pass_ray.io.label_lists import read_label_list, with_labels
 from pass_ray.io.manifest import refuse_leaks
 from pass_ray.io.names import NORMAL, TRAIN, TUMOR
-from pass_ray.io.slide_files import SLIDE_SUFFIXES, list_slides
-from pass_ray.io.tables import read_csv
+from pass_ray.io.naming_rules import METASTASIS_SIZES, camelyon16_kind, is_fully_annotated
+from pass_ray.io.rows import TEXT_COLUMNS
+from pass_ray.io.slide_files import list_slides
+from pass_ray.io.tables import require_chosen_columns
 from pass_ray.messages import counted, name_some, require, say
-from pass_ray.settings.slides import SlideSettings
+from pass_ray.settings.slides import CohortSettings
 
-_CAMELYON16 = re.compile(r"(normal|tumor|test)_\d{3}", re.IGNORECASE)
-_CAMELYON17 = re.compile(r"(patient_\d{3})_node_\d")
-_PARTLY_ANNOTATED = {
-    "test_114",
-    *(
-        f"tumor_{n:03d}"
-        for n in (10, 15, 18, 20, 25, 29, 33, 34, 44, 46, 51, 54, 55, 56, 67, 79, 85, 92, 95, 110)
-    ),
-}
+_YES_OR_NO = {"yes": True, "true": True, "1": True, "no": False, "false": False, "0": False}
+_CLASS_SPELLINGS = {TUMOR: TUMOR, "tumour": TUMOR, NORMAL: NORMAL, IGNORE: IGNORE}
+_BYTES_READ_EARLY = 2_000_000  # Of annotation files, before the job starts: under a second.
 
 
 @dataclass(frozen=True)
 class SlideEntry:
-    """With `exhaustive` outlines, all other tissue is known to be normal."""
+    """One slide, in plain values. Its outlines are read where its tiles are labelled."""
 
     id: str
     path: str
     label: str
+    """The slide's class, or ""."""
     split: str
     group: str
     mpp: float | None
     annotation: str | None
-    outlines: Outlines | None
+    """The path of its annotation file."""
     exhaustive: bool
+    """Whether tissue outside its outlines is known to be normal."""
+    given_label: str = ""
+    """The label as a table has it."""
+    class_map: tuple[tuple[str, str], ...] = ()
+    """The class of each annotation group that --class-map names, in lower case."""
+    labels_tiles: bool = True
+    """Whether its tiles take its class, if it has no annotation file."""
+
+    @cached_property
+    def outlines(self) -> Outlines | None:
+        return read_outlines(self.annotation, dict(self.class_map)) if self.annotation else None
 
 
-def read_cohort(source: str, settings: SlideSettings) -> list[SlideEntry]:
-    """The slides in a file, a folder or a table."""
-    rows = list_slides(source)
-    names = [PurePosixPath(path).stem for path in rows["path"]]
-    if settings.labels:
-        known = _slide_labels(settings.labels)
-        rows["label"] = [
-            known.get(name.lower(), label) for name, label in zip(names, rows["label"], strict=True)
-        ]
-        require(
-            known.keys() & set(map(str.lower, names)),
-            f"{settings.labels} names none of the slides in its first column.",
-        )
-    files = _annotation_files(rows, settings.annotations) if settings.annotations else {}
-    entries = [_entry(row, files.get(row["id"]), settings) for row in rows.to_dict("records")]
-    if settings.annotations:
-        _require_outlines(entries)
-    table = pd.DataFrame([{**vars(entry), "outlines": None} for entry in entries])
-    refuse_leaks(table)
+def read_cohort(source: str | pd.DataFrame, settings: CohortSettings) -> list[SlideEntry]:
+    """The slides in a file, a folder, a table or a DataFrame. A path must be absolute.
+
+    Raises InputError for tables or annotation files that do not fit the slides, for a group in two
+    splits, and for faults in as many annotation files as can be read in a moment.
+    """
+    entries = list_cohort(source, settings)
+    refuse_leaks(cohort_rows(entries))
+    bare = [entry.id for entry in entries if lacks_outlines(entry, settings)]
+    require(not bare, f"These tumour slides have no outlines in --annotations: {name_some(bare)}.")
+    annotated = [entry for entry in entries if entry.annotation]
+    sizes = [storage.info(entry.annotation or "").size for entry in annotated]
+    budget = _BYTES_READ_EARLY
+    for entry, size in zip(annotated, sizes, strict=True):
+        if size <= budget:
+            budget -= size
+            entry_outlines(entry)
     return entries
 
 
-def _slide_labels(path: str) -> dict[str, str]:
-    """Labels by lower-case stem, from a CSV's first two columns, as in Camelyon16's lists."""
-    require(storage.exists(path), f"--labels {path} does not exist.")
-    rows = read_csv(path)  # A header, if there is one, names no slide.
-    require(rows.shape[1] > 1, f"{path} needs two columns: the slide's name and its label.")
-    suffix = re.compile(f"({'|'.join(map(re.escape, SLIDE_SUFFIXES))})$")
-    labels: dict[str, str] = {}
-    for name, label in rows.iloc[:, :2].itertuples(index=False):
-        first = labels.setdefault(suffix.sub("", storage.name(name).lower()), label)
-        require(first == label, f"{path} gives two labels to {name}.")
-    return labels
-
-
-def _annotation_files(rows: pd.DataFrame, folder: str) -> dict[str, str]:
-    """Each slide's file: the one with its stem or name, in like folders if that is not enough."""
-    require(storage.is_folder(folder), f"--annotations {folder} is not a folder.")
-    by_name: dict[str, list[tuple[str, PurePosixPath]]] = {}
-    for name, path in zip(rows["id"], map(PurePosixPath, rows["path"]), strict=True):
-        for key in {path.stem.lower(), path.name.lower()}:
-            by_name.setdefault(key, []).append((name, path))
-    files: dict[str, str] = {}
-    for file in map(PurePosixPath, users_files(folder, ANNOTATION_SUFFIXES)):
-        slides = by_name.get(file.stem.lower(), [])
-        require(slides, f"The annotation file {file} matches no slide. Rename it, or move it away.")
-        if len(slides) > 1:
-            slides = [slide for slide in slides if slide[1].parent.name == file.parent.name]
-        require(
-            len(slides) == 1,
-            f"{file} could be for several slides. Put it in a folder named as its slide's is.",
+def list_cohort(source: str | pd.DataFrame, settings: CohortSettings) -> list[SlideEntry]:
+    """`read_cohort`, without looking for leaks or at outlines."""
+    rows, table = list_slides(source, settings, settings.labels)
+    label_list = read_label_list(settings.labels, settings) if settings.labels else None
+    tables = [each for each in (table, label_list) if each]
+    require(tables or not settings.column, "--column needs a table of slides, or --labels.")
+    require_chosen_columns(settings, *tables)
+    for each in tables:
+        each.say_columns()
+    if label_list:
+        rows = with_labels(rows, label_list, settings)
+    files = match_annotations(rows, settings.annotations) if settings.annotations else {}
+    entries = [_entry(row, files.get(row["id"]), settings) for row in rows.to_dict("records")]
+    unknown = [e.id for e in entries if not e.annotation and not (e.label and e.labels_tiles)]
+    if settings.annotations and unknown:
+        say(
+            f"The tiles of {counted(len(unknown), 'slide')} will be unlabelled, for want of an "
+            f"annotation file: {name_some(unknown)}"
         )
-        require(slides[0][0] not in files, f"The slide {slides[0][0]} has two annotation files.")
-        files[slides[0][0]] = storage.join(folder, str(file))
-    return files
+    return entries
 
 
-def _entry(row: dict[Any, Any], annotation: str | None, settings: SlideSettings) -> SlideEntry:
-    stem = PurePosixPath(row["path"]).stem.lower()
-    sixteen, seventeen = _CAMELYON16.fullmatch(stem), _CAMELYON17.fullmatch(stem)
-    kind = sixteen[1] if sixteen else ""
+def cohort_rows(entries: list[SlideEntry]) -> pd.DataFrame:
+    """The manifest's text columns, with a row for each slide."""
+    return pd.DataFrame(
+        [[getattr(entry, name) for name in TEXT_COLUMNS] for entry in entries], columns=TEXT_COLUMNS
+    )
+
+
+def lacks_outlines(entry: SlideEntry, settings: CohortSettings) -> bool:
+    """Whether this slide would be called tumour throughout, among slides that are outlined."""
+    is_all_tumor = entry.label == TUMOR and entry.labels_tiles and not entry.annotation
+    return bool(settings.annotations and is_all_tumor)
+
+
+def entry_outlines(entry: SlideEntry) -> Outlines | None:
+    """Read a slide's outlines. Raises InputError if they are faulty, or a tumour has none."""
+    if not entry.annotation:
+        return None
+    outlines = read_outlines(entry.annotation, dict(entry.class_map))
+    require(
+        entry.label != TUMOR or outlines.areas or outlines.open_lines,
+        f"{entry.id} is a tumour slide, but there are no outlines in {entry.annotation}.",
+    )
+    return outlines
+
+
+def _entry(row: dict[Any, Any], annotation: str | None, settings: CohortSettings) -> SlideEntry:
+    stem = PurePosixPath(row["path"]).stem
+    kind = camelyon16_kind(stem)
     require(
         not (kind == "test" and row["split"] == TRAIN),
         f"{row['id']} is a Camelyon16 test slide, so it can't be in train.",
     )
-    label = KNOWN_NAMES.get(row["label"].lower(), row["label"])
-    stated = str(row.get("exhaustive", "")).lower()
+    label_by_name = kind if kind == NORMAL or (kind == TUMOR and settings.annotations) else ""
+    stated = row["exhaustive"].lower() if pd.notna(row.get("exhaustive")) else ""
     require(
-        stated in ("", "yes", "no", "true", "false", "1", "0"),
-        f"`exhaustive` must be yes or no, not {stated!r}.",
+        not stated or stated in _YES_OR_NO,
+        f"In the row for {row['id']}, `exhaustive` must be yes or no, not {stated!r}.",
     )
-    by_default = bool(settings.exhaustive or sixteen or seventeen) and stem not in _PARTLY_ANNOTATED
-    mpp = pd.to_numeric(row.get("mpp", ""), errors="coerce")
-    require(
-        mpp > 0 or str(row.get("mpp", "")) in ("", "nan"),
-        f"{row['id']}'s mpp must be a number like 0.5.",
-    )
-    class_map = {
-        name.lower(): to for name, _, to in (pair.rpartition("=") for pair in settings.class_map)
-    }
+    pairs = (pair.rpartition("=") for pair in settings.class_map)
+    # Camelyon17 gives the size of every slide's metastasis, but outlines only some.
+    outlines_optional = row["given_label"].lower() in METASTASIS_SIZES
     return SlideEntry(
         id=row["id"],
         path=row["path"],
-        label=label or (kind if kind == NORMAL or (kind == TUMOR and settings.annotations) else ""),
+        label=row["label"] or label_by_name,
         split=row["split"] or ("test" if kind == "test" else TRAIN),
-        group=row["group"] or (seventeen[1] if seventeen else row["id"]),
-        mpp=float(mpp) if mpp > 0 else None,
+        group=row["group"] or row["id"],
+        mpp=float(row["mpp"]) if pd.notna(row.get("mpp")) else None,
         annotation=annotation,
-        outlines=read_outlines(annotation, class_map) if annotation else None,
-        exhaustive=stated in ("yes", "true", "1") if stated else by_default,
+        exhaustive=_YES_OR_NO.get(stated, settings.exhaustive or is_fully_annotated(stem)),
+        given_label=row["given_label"],
+        class_map=tuple(
+            (group.lower(), _CLASS_SPELLINGS.get(name.lower(), name)) for group, _, name in pairs
+        ),
+        labels_tiles=not (settings.annotations and outlines_optional),
     )
-
-
-def _require_outlines(entries: list[SlideEntry]) -> None:
-    bare = [e.id for e in entries if e.label == TUMOR and not (e.outlines and e.outlines.areas)]
-    require(not bare, f"These tumour slides have no outlines in --annotations: {name_some(bare)}.")
-    if unknown := [entry.id for entry in entries if not entry.outlines and not entry.label]:
-        say(f"{counted(len(unknown), 'slide')} will be unlabelled: {name_some(unknown)}")

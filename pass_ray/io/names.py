@@ -6,6 +6,8 @@ import unicodedata
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+import pandas as pd
+
 from pass_ray.messages import require
 
 TRAIN, VALIDATION = "train", "validation"
@@ -28,6 +30,19 @@ def split_name(text: str) -> str:
 
 def looks_like_split(text: str) -> bool:
     return text.lower() in _SPLIT_SYNONYMS or text.lower().startswith("test")
+
+
+def holds_split_names(column: pd.Series) -> bool:
+    """Whether training or test rows are named, and most of the filled cells name a split."""
+    if pd.api.types.is_numeric_dtype(column):
+        return False
+    if column.dtype == object:  # Such a column may hold whole images.
+        column = column[[isinstance(cell, str) for cell in column]]
+    names = column.dropna().astype("str").str.lower()
+    names = names[names != ""]
+    trains_or_tests = names.str.fullmatch(r"(?:train|test)(?:ing)?[ _-]?\d?")
+    splits = trains_or_tests | names.isin(_SPLIT_SYNONYMS)
+    return bool(trains_or_tests.any() and splits.mean() >= 0.5)
 
 
 def in_natural_order(names: Iterable[str]) -> list[str]:

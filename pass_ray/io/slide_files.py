@@ -1,73 +1,100 @@
 """Which files in a folder or table are slides, and the id of each."""
 
 from collections import Counter
-from contextlib import suppress
 from pathlib import PurePosixPath
 
 import openslide
 import pandas as pd
 
 from pass_ray.io import storage
+from pass_ray.io.cells import tidy_cells
+from pass_ray.io.file_lookup import absolute_paths, find_files
 from pass_ray.io.folders import users_files
-from pass_ray.io.images import IMAGE_SUFFIXES, UnreadableError
-from pass_ray.io.manifest import read_table, tidy_columns
-from pass_ray.io.run import read_record
-from pass_ray.io.slides import BLOCK, Slide
-from pass_ray.messages import name_some, require
+from pass_ray.io.groups import find_groups
+from pass_ray.io.job_rows import job_output
+from pass_ray.io.naming_rules import SLIDE_CLASSES
+from pass_ray.io.slide_kinds import PICTURE_SUFFIXES, PIXEL_SUFFIXES, SLIDE_SUFFIXES, are_slides
+from pass_ray.io.tables import Table, is_label_table, read_table
+from pass_ray.messages import counted, name_some, require, say
 from pass_ray.settings.data import DataSettings
 
-SLIDE_SUFFIXES = (
-    *(".svs", ".tif", ".tiff", ".ndpi", ".scn", ".mrxs"),
-    *(".bif", ".vms", ".vmu", ".svslide", ".dcm", ".czi"),
-)
+
+def holds_slides(source: str | pd.DataFrame, settings: DataSettings = DataSettings()) -> bool:
+    """Whether a file, a folder or a table gives slides rather than patches. It prints nothing."""
+    if isinstance(source, str):
+        require(storage.exists(source), f"{source} does not exist.")
+        if job_output(source):
+            return False
+        if storage.is_folder(source):
+            files = pd.Series(users_files(source, PIXEL_SUFFIXES), dtype="str")
+            return are_slides(absolute_paths(files, source))
+        if source.lower().endswith(PIXEL_SUFFIXES):
+            return are_slides(pd.Series([source]))
+    table = read_table(source, settings)
+    if "box_size" in table.rows:
+        return False
+    return are_slides(absolute_paths(find_files(table), table.folder))
 
 
-def holds_slides(source: str, settings: DataSettings = DataSettings()) -> bool:
-    """Whether `source` gives slides rather than patches. A TIFF may be either."""
-    require(storage.exists(source), f"{source} does not exist.")
-    known = SLIDE_SUFFIXES + IMAGE_SUFFIXES
-    if storage.is_folder(source):
-        files = [] if read_record(source) else users_files(source, known)
-        paths = [storage.join(source, file) for file in files]
-    elif source.lower().endswith(known):
-        paths = [source]
-    else:
-        rows = tidy_columns(read_table(source, ("path",)), storage.parent(source), source)
-        paths = [] if "box_size" in rows else rows["path"].tolist()
-    candidates = [path for path in paths if path.lower().endswith(SLIDE_SUFFIXES)]
-    if any(not path.lower().endswith(IMAGE_SUFFIXES) for path in candidates):
-        return True
-    for path in candidates[:3]:
-        with suppress(UnreadableError):
-            sizes = Slide(path).sizes
-            return len(sizes) > 1 or max(sizes[0]) > BLOCK
-    return False
+def list_slides(
+    source: str | pd.DataFrame, settings: DataSettings, label_list: str | None = None
+) -> tuple[pd.DataFrame, Table | None]:
+    """A row for each slide, with the manifest's text columns, and the table if `source` is one.
 
-
-def list_slides(source: str) -> pd.DataFrame:
-    """A row for each slide, with the manifest's text columns and any others of its table."""
-    require(storage.exists(source), f"{source} does not exist.")
-    folder = storage.parent(source)
-    if storage.is_folder(source):
-        folder, paths = source, _one_file_each(source, users_files(source, SLIDE_SUFFIXES))
-        require(paths, f"{source} holds no slides ({', '.join(SLIDE_SUFFIXES)}).")
-        rows = pd.DataFrame({"path": paths})
-    elif source.lower().endswith(SLIDE_SUFFIXES):
+    The rows have `given_label`, and may have `mpp` and `exhaustive`. `label_list` is a file that
+    may lie among the slides, and that the caller reads.
+    """
+    table = None
+    if isinstance(source, str) and storage.is_folder(source):
+        name = folder = source
+        rows = pd.DataFrame({"path": _slides_in(source, settings, label_list)})
+    elif isinstance(source, str) and source.lower().endswith(PIXEL_SUFFIXES):
+        require(storage.exists(source), f"{source} does not exist.")
+        name = source
+        folder = storage.parent(source)
         rows = pd.DataFrame({"path": [storage.name(source)]})
     else:
-        rows = read_table(source, ("path",))
-    has_ids = "id" in rows
-    rows = tidy_columns(rows, folder, source)
-    if not has_ids:  # The file's stem, or the whole path as written where stems clash.
+        table = read_table(source, settings, extras=("id", "exhaustive"))
+        name = table.name
+        folder = table.folder
+        rows = table.rows.assign(path=find_files(table))
+    if "id" not in rows:  # The file's stem, or the whole path as written where stems clash.
         stems = [PurePosixPath(path).stem for path in rows["path"]]
         uses = Counter(map(str.lower, stems))
         rows["id"] = [
             stem if uses[stem.lower()] == 1 else path
-            for stem, path in zip(stems, rows["id"], strict=True)
+            for stem, path in zip(stems, rows["path"], strict=True)
         ]
+    rows = tidy_slides(rows.assign(group=find_groups(rows, settings)), name)
+    rows["path"] = absolute_paths(rows["path"], folder)
     repeated = rows["id"][rows["id"].duplicated() | rows["path"].duplicated()]
-    require(repeated.empty, f"{source} lists {name_some(repeated)} more than once.")
-    return rows
+    require(repeated.empty, f"{name} lists {name_some(repeated)} more than once.")
+    return rows, table
+
+
+def tidy_slides(rows: pd.DataFrame, source: str) -> pd.DataFrame:
+    """`tidy_cells`, with each slide's class as its `label`, and its own word as `given_label`."""
+    given = rows.get("label", pd.Series("", rows.index, "str"))
+    classes = dict(SLIDE_CLASSES)
+    if (given.str.lower() == "positive").any():  # A tumour that lacks a marker is not normal.
+        del classes["negative"]
+    labels = [classes.get(label.lower(), label) for label in given]
+    return tidy_cells(rows.assign(label=labels, given_label=given), source)
+
+
+def _slides_in(folder: str, settings: DataSettings, label_list: str | None) -> list[str]:
+    files = users_files(folder)
+    slides = [file for file in files if file.lower().endswith(SLIDE_SUFFIXES)]
+    slides = slides or [file for file in files if file.lower().endswith(PICTURE_SUFFIXES)]
+    require(slides, f"{folder} holds no slides ({', '.join(SLIDE_SUFFIXES + PICTURE_SUFFIXES)}).")
+    pictures = {file for file in files if file.lower().endswith(PIXEL_SUFFIXES)} - set(slides)
+    if pictures:
+        named = name_some(sorted(pictures), 3)
+        say(f"Ignored {counted(len(pictures), 'picture')} beside the slides: {named}")
+    for path in (storage.join(folder, file) for file in files if "/" not in file):
+        if not label_list and is_label_table(path, settings):
+            say(f"Ignored {path}. To use it, give it in place of the folder, or as --labels.")
+    return _one_file_each(folder, slides)
 
 
 def _one_file_each(folder: str, paths: list[str]) -> list[str]:

@@ -1,41 +1,89 @@
 """`pass-ray check`: what DATA holds, and what is wrong with it."""
 
 from collections import Counter
+from dataclasses import replace
+from functools import partial
 
 import pandas as pd
 
 from pass_ray.io import storage
+from pass_ray.io.cohort import cohort_rows, list_cohort
 from pass_ray.io.manifest import across_splits, find_leaks, read_manifest
 from pass_ray.io.patches import pixel_digest, read_rows
 from pass_ray.io.rows import places, row_batches
+from pass_ray.io.slide_checks import inspect_slide
+from pass_ray.io.slide_files import holds_slides
 from pass_ray.pipelines.pool import map_tasks
 from pass_ray.pipelines.runtime import connect
 from pass_ray.pipelines.submission import input_path
-from pass_ray.reports.findings import Findings, print_counts
+from pass_ray.reports.findings import Findings, print_counts, print_slides
 from pass_ray.settings import RunOptions
+from pass_ray.settings.slides import CheckSettings
 
 
-def check(data: storage.PathLike, options: RunOptions = RunOptions()) -> Findings:
-    """Print counts by split, class and group. Read every patch, and name each fault."""
-    rows = read_manifest(input_path(data))
+def check(
+    data: storage.PathLike | pd.DataFrame,
+    options: RunOptions = RunOptions(),
+    settings: CheckSettings = CheckSettings(),
+) -> Findings:
+    """Read all of `data`, print what it holds, and name each fault. Nothing is written.
+
+    `data` is patches or slides, as any other job takes them. It is taken for slides if `settings`
+    say anything of slides. Returns the faults. Raises InputError for data that can't be listed.
+    """
+    source = data if isinstance(data, pd.DataFrame) else input_path(data)
+    about_slides = settings.annotations or settings.labels or settings.slide_mpp
+    if about_slides or holds_slides(source, settings):
+        findings = _check_slides(source, settings, options)
+    else:
+        findings = _check_patches(source, settings, options)
+    findings.print()
+    return findings
+
+
+def _check_slides(
+    source: str | pd.DataFrame, settings: CheckSettings, options: RunOptions
+) -> Findings:
+    settings = replace(
+        settings,
+        annotations=settings.annotations and input_path(settings.annotations),
+        labels=settings.labels and input_path(settings.labels),
+    )
+    entries = list_cohort(source, settings)
+    inspect = partial(inspect_slide, settings=settings)
+    with connect(options, None, [entry.path for entry in entries]) as session:
+        seen = {row["slide"]: row for row in map_tasks(inspect, entries, session, "Opening")}
+    slides = [seen[entry.id] for entry in entries]
+    print_slides(slides)
+    return Findings(
+        unreadable={row["path"]: row["reason"] for row in slides if row["reason"]},
+        leaks=find_leaks(cohort_rows(entries)),
+        slides=slides,
+    )
+
+
+def _check_patches(
+    source: str | pd.DataFrame, settings: CheckSettings, options: RunOptions
+) -> Findings:
+    rows = read_manifest(source, settings)
     print_counts(rows)
     with connect(options, None, rows["path"]) as session:
         seen = pd.concat(map_tasks(_inspect, row_batches(rows, 128), session, "Reading"))
     rows = rows.assign(place=places(rows), **{name: seen[name] for name in seen})
-    readable, unreadable = rows[rows["reason"] == ""], rows[rows["reason"] != ""]
+    readable = rows[rows["reason"] == ""]
+    unreadable = rows[rows["reason"] != ""]
     distinct = readable.drop_duplicates("place")
-    twins = distinct[distinct["digest"].isin(across_splits(distinct["digest"], distinct["split"]))]
-    findings = Findings(
+    leaking = across_splits(distinct["digest"], distinct["split"])
+    duplicates = distinct[distinct["digest"].isin(leaking)]
+    return Findings(
         sizes=Counter(readable["size"]),
         unreadable=dict(zip(unreadable["place"], unreadable["reason"], strict=True)),
         leaks=find_leaks(rows),
         identical=[
             dict(zip(same["place"], same["split"], strict=True))
-            for _, same in twins.groupby("digest", sort=False)
+            for _, same in duplicates.groupby("digest", sort=False)
         ],
     )
-    findings.print()
-    return findings
 
 
 def _inspect(rows: pd.DataFrame) -> pd.DataFrame:

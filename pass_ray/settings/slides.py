@@ -7,38 +7,48 @@ from pass_ray.settings.data import DataSettings
 
 
 @dataclass(frozen=True, kw_only=True)
-class SlideSettings(DataSettings):
+class CohortSettings(DataSettings):
     """What is known about slides, for any job that reads them."""
 
     annotations: str | None = None
-    """A folder of ASAP XML or QuPath GeoJSON files, each named as its slide."""
+    """A folder of QuPath GeoJSON, or ASAP, ImageScope or HALO XML files, named as their slides."""
     labels: str | None = None
-    """A CSV whose first two columns are a slide's name and its label, as Camelyon16's is."""
+    """A table of slides and their labels, with any patients and splits."""
     class_map: tuple[str, ...] = ()
-    """NAME=CLASS for each annotation group that is not Camelyon's. NAME=ignore leaves it out."""
+    """NAME=CLASS for each annotation group that is not a usual name for tumour or normal tissue.
+    NAME=ignore drops its outlines."""
     exhaustive: bool = False
     """All tumour is outlined, so other tissue is normal. Camelyon's slides need no flag."""
     slide_mpp: float | None = None
     """The µm/px of slides that state none, or an implausible one."""
-    min_tissue: float = 0.1
-    """Keep a tile if at least this share of it is tissue."""
-    label_threshold: float = 0.75
-    """A tile takes a class that covers at least this share of it. One with any tumour takes
-    no other class."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_choices(self)
         require_range(self, "slide_mpp", 0.01, 100.0)
-        require_range(self, "min_tissue", 0.0, 1.0)
-        require_range(self, "label_threshold", 0.001, 1.0)
         for pair in self.class_map:
             require(all(pair.rpartition("=")), f"--class-map takes NAME=CLASS, not {pair!r}.")
 
 
 @dataclass(frozen=True, kw_only=True)
-class CheckSettings(SlideSettings):
+class CheckSettings(CohortSettings):
     """How `check` reads patches or slides."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SlideSettings(CohortSettings):
+    """Which tiles a job keeps, and how it labels them."""
+
+    min_tissue: float = 0.1
+    """Keep a tile if at least this fraction of it is tissue."""
+    label_threshold: float = 0.75
+    """A tile takes a class that covers at least this fraction of it. One with any tumour takes
+    no other class."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_range(self, "min_tissue", 0.0, 1.0)
+        require_range(self, "label_threshold", 0.001, 1.0)
 
 
 @dataclass(frozen=True, kw_only=True)

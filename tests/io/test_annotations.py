@@ -27,7 +27,7 @@ def test_real_asap_files_have_their_shoelace_areas(real_data):
         assert outlines.areas["tumor"].area == pytest.approx(
             drawn["tumor"] - drawn["normal"], rel=0.01
         )
-        assert outlines.strays == ("015" in path.name)
+        assert outlines.zero_area == ("015" in path.name)
 
 
 def test_real_qupath_files_have_their_shoelace_areas(real_data):
@@ -51,7 +51,7 @@ def test_camelyons_groups(tmp_path):
         ("None", [(1, 1), (2, 2)]),
     ]
     outlines = read_outlines(asap(tmp_path / "a.xml", *rings), {})
-    assert (outlines.areas["tumor"].area, outlines.areas["normal"].area, outlines.strays) == (
+    assert (outlines.areas["tumor"].area, outlines.areas["normal"].area, outlines.zero_area) == (
         191,
         9,
         1,
@@ -87,7 +87,7 @@ def test_geojson_in_any_wrapping_counts_from_the_scanned_area(tmp_path, wrap):
     document = wrap(feature(shapely.GeometryCollection([holed, shapely.Point(1, 1)])))
     outlines = read_outlines(geojson(tmp_path / "a.geojson", document), {})
     placed = outlines.on_slide((100, 200, 50, 50))["tumor"]
-    assert (placed.area, placed.bounds, outlines.strays) == (100, (100, 200, 122, 210), 1)
+    assert (placed.area, placed.bounds, outlines.zero_area) == (100, (100, 200, 122, 210), 1)
 
 
 def test_faults_are_named(tmp_path):
@@ -98,7 +98,7 @@ def test_faults_are_named(tmp_path):
     )
     with pytest.raises(InputError, match="entities"):
         read_outlines(str(tmp_path / "b.xml"), {})
-    with pytest.raises(InputError, match="not ASAP XML or QuPath"):
+    with pytest.raises(InputError, match="not ASAP, ImageScope or HALO XML, or QuPath"):
         read_outlines(geojson(tmp_path / "c.json", {"a": 1}), {})
 
 

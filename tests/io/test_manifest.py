@@ -115,6 +115,8 @@ def test_text_stays_text(tmp_path):
         CLEAN.replace("path,label", "Path,LABEL").replace("group", "Patient"),
         ",,,\n" + CLEAN.replace("\n", "\n\n,,,\n"),
         CLEAN.replace("/", "\\"),
+        "My patches\nExported 2024-01-02, by me\n\n" + CLEAN,
+        "Image;;;\n" + CLEAN.replace(",", ";"),
         CLEAN.replace("train", "Train").replace("validation", "val"),
         CLEAN + "d/1.png,007,train,01",
     ],
@@ -127,11 +129,11 @@ def test_a_spreadsheets_csv_reads_as_the_clean_one(tmp_path, text):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("My patches\n" + CLEAN, "first line"),
+        ("one,two\n1,2\n", "no column for the path or the label. Its first line reads: one, two"),
         ("", "first line"),
         ("path,label\n", "no rows"),
         (CLEAN.replace("train", "trian"), "meant to be train"),
-        (CLEAN + "d/4.png,a,train,1,extra\n", "does not fit its header"),
+        (CLEAN + "d/4.png,a,train,1,extra\n", r"Line 5 of .*m.csv does not fit its header"),
         (CLEAN + "d/4.png,a,,2\n", "no split"),
         (CLEAN + "d/4.png,none,train,2\n", "differ only in case"),
         (CLEAN + "d/1.png,other,train,01\n", "two labels"),

@@ -1,0 +1,67 @@
+"""One spelling for the labels, splits, groups and scales in a table's cells."""
+
+import unicodedata
+from collections.abc import Callable
+from contextlib import suppress
+
+import numpy as np
+import pandas as pd
+
+from pass_ray.io.names import split_name
+from pass_ray.messages import InputError, counted, name_some, require
+
+
+def tidy_cells(rows: pd.DataFrame, source: str) -> pd.DataFrame:
+    """`rows` with all of the manifest's text columns, and with any `mpp` as a number or NaN.
+
+    Raises InputError, naming `source` and the row, for a cell that is missing or unclear.
+    """
+    require(len(rows), f"{source} has no rows.")
+    rows = rows.assign(
+        id=rows.get("id", rows["path"]),
+        label=_respell(rows["label"], _composed) if "label" in rows else "",
+        split=_respell(rows["split"], split_name) if "split" in rows else "",
+        group=_respell(rows["group"], _composed) if "group" in rows else "",
+    )
+    for column in ("path", "id", "split"):
+        blank = rows[column] == ""
+        if blank.any() and not (column == "split" and blank.all()):
+            first = rows[blank].iloc[0]
+            raise InputError(
+                f"{source} has {counted(blank.sum(), 'row')} with no {column}, such as: "
+                f"{', '.join(filter(None, first[['path', 'label', 'split', 'group']]))}. "
+                "Fill in or delete them."
+            )
+    for column in ("label", "group"):
+        spellings = pd.Series(rows[column].unique())
+        alike = sorted(spellings[spellings.str.casefold().duplicated(keep=False)], key=str.casefold)
+        require(not alike, f"In {source}, the {column}s {name_some(alike)} differ only in case.")
+    if "mpp" in rows:
+        rows["mpp"] = _scales(rows, source)
+    return rows
+
+
+def _scales(rows: pd.DataFrame, source: str) -> pd.Series:
+    if pd.api.types.is_float_dtype(rows["mpp"]):  # As a job wrote it.
+        return rows["mpp"]
+    codes, spellings = rows["mpp"].fillna("").factorize()
+    numbers = np.full(len(spellings), np.nan)
+    for code, written in enumerate(spellings):
+        with suppress(ValueError):
+            # No scan has a thousand µm/px, so a comma can only be a decimal one.
+            numbers[code] = float(written.replace(",", "."))
+        if written and not 0 < numbers[code] < np.inf:
+            raise InputError(
+                f"In {source}, the row for {rows['path'][codes == code].iloc[0]} has the mpp "
+                f"{written}. It must be a number like 0.5, or blank."
+            )
+    return pd.Series(numbers[codes], rows.index)
+
+
+def _composed(text: str) -> str:
+    return unicodedata.normalize("NFC", text)
+
+
+def _respell(column: pd.Series, spell: Callable[[str], str]) -> pd.Series:
+    codes, names = column.factorize()
+    return pd.Series(pd.array([spell(name) for name in names], "str").take(codes), column.index)
