@@ -32,7 +32,10 @@ __all__ = list(_HOMES)
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'pass_ray' has no attribute {name!r}")
-    globals()[name] = value = getattr(import_module(f"pass_ray.{_HOMES[name]}"), name)
+    from pass_ray.pipelines.process_state import restoring_process
+
+    with restoring_process():  # Importing Ray replaces sys.excepthook.
+        globals()[name] = value = getattr(import_module(f"pass_ray.{_HOMES[name]}"), name)
     return value
 
 

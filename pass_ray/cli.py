@@ -24,6 +24,7 @@ from pass_ray.settings import (
     TrainSettings,
     TransferSettings,
 )
+from pass_ray.terminal import owning_process
 
 if TYPE_CHECKING:
     from pass_ray.io.run import Result
@@ -65,13 +66,15 @@ def demo(out: Out = "demo-output", /, *, options: WithDevice = DeviceOptions()) 
     """Try pass-ray on a picture of tissue that comes with it."""
     from pass_ray.pipelines.demo import demo
 
-    return _status(demo(out, options))
+    with owning_process(options.verbose):
+        return _status(demo(out, options))
 
 
 @app.command(sort_key=1)
 def check(data: Data, /, *, options: Options = RunOptions()) -> int:
     """Count DATA's patches, and name unreadable files, leaks and identical pictures."""
-    findings = pass_ray.check(data, options)
+    with owning_process(options.verbose):
+        findings = pass_ray.check(data, options)
     if findings.leaks or findings.identical:
         return WRONG_INPUT
     return SOME_REJECTED if findings.unreadable else COMPLETE
@@ -87,7 +90,8 @@ def synth(
     options: Options = RunOptions(),
 ) -> int:
     """Stitch new training patches from patches of the same class."""
-    return _status(pass_ray.synthesize(data, out, settings, options))
+    with owning_process(options.verbose):
+        return _status(pass_ray.synthesize(data, out, settings, options))
 
 
 @app.command(sort_key=3)
@@ -102,7 +106,8 @@ def tile(
     options: Options = RunOptions(),
 ) -> int:
     """Cut slides into labelled tiles, which every other job reads with no export."""
-    return _status(pass_ray.tile(slides, out, settings, options))
+    with owning_process(options.verbose):
+        return _status(pass_ray.tile(slides, out, settings, options))
 
 
 @app.command(sort_key=4)
@@ -115,7 +120,8 @@ def train(
     options: Annotated[TrainOptions, RUNNING] = TrainOptions(),
 ) -> int:
     """Fine-tune a CNN, and score it on every test split."""
-    return _status(pass_ray.train(data, out, settings, options))
+    with owning_process(options.verbose):
+        return _status(pass_ray.train(data, out, settings, options))
 
 
 @app.command(sort_key=5)
@@ -131,7 +137,8 @@ def sweep(
     ] = False,
 ) -> int:
     """Train a grid of P, methods and backbones, and say which differences are real."""
-    return _status(pass_ray.sweep(data, out, settings, options, dry_run))
+    with owning_process(options.verbose):
+        return _status(pass_ray.sweep(data, out, settings, options, dry_run))
 
 
 @app.command(sort_key=6)
@@ -144,7 +151,8 @@ def features(
     options: WithDevice = DeviceOptions(),
 ) -> int:
     """Describe each patch at each scale and noise level."""
-    return _status(pass_ray.features(data, out, settings, options))
+    with owning_process(options.verbose):
+        return _status(pass_ray.features(data, out, settings, options))
 
 
 @app.command(sort_key=7)
@@ -157,7 +165,8 @@ def transfer(
     options: WithDevice = DeviceOptions(),
 ) -> int:
     """Study detection in low-resolution and noisy patches, and save the detector."""
-    return _status(pass_ray.transfer(data, out, settings, options))
+    with owning_process(options.verbose):
+        return _status(pass_ray.transfer(data, out, settings, options))
 
 
 @app.command(sort_key=8)
@@ -171,7 +180,8 @@ def predict(
     options: WithDevice = DeviceOptions(),
 ) -> int:
     """Apply a model to patches or slides. For research, not diagnosis."""
-    return _status(pass_ray.predict(model, source, out, settings, options))
+    with owning_process(options.verbose):
+        return _status(pass_ray.predict(model, source, out, settings, options))
 
 
 _front = App(

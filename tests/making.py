@@ -53,6 +53,11 @@ def results(out):
     }
 
 
+def written(out, pattern):
+    """The files of a run that fit `pattern`, whether the run has finished or still stages them."""
+    return [*Path(out).glob(pattern), *Path(out).glob(f".pass-ray-work/*/out/{pattern}")]
+
+
 def wait_until(condition, seconds=240):
     deadline = time.monotonic() + seconds
     while not (value := condition()):

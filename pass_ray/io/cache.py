@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +12,7 @@ from platformdirs import user_cache_path
 
 from pass_ray.io import storage
 
+_OWN_FILE = re.compile(r"\.?[0-9a-f]{32}(\.[^.]*)?")  # A copy, or one that was left half made.
 _IN_USE_SECONDS = 10  # Time for whoever asked for a file to open it.
 
 
@@ -18,7 +20,8 @@ def local_copy(path: str) -> str:
     """`path` itself if local. The cache drops its least recently used files past its limit."""
     if not storage.is_remote(path):
         return path
-    folder = Path(os.environ.get("PASS_RAY_CACHE") or user_cache_path("pass-ray") / "files")
+    # A folder of our own, since PASS_RAY_CACHE may name one that holds other things.
+    folder = Path(os.environ.get("PASS_RAY_CACHE") or user_cache_path("pass-ray"), "pass-ray-files")
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     remote = storage.info(path)
     if not remote.is_file:
@@ -36,7 +39,8 @@ def local_copy(path: str) -> str:
 
 def _make_room(folder: Path, needed: int) -> None:
     limit = float(os.environ.get("PASS_RAY_CACHE_GB", "20")) * 1e9
-    files = [file for file in storage.list_files(str(folder)).values() if file.extension != "lock"]
+    listed = storage.list_files(str(folder), recursive=False)
+    files = [file for name, file in listed.items() if _OWN_FILE.fullmatch(name)]
     used = sum(file.size for file in files)
     for file in sorted(files, key=lambda file: file.mtime_ns):
         if used + needed <= limit or time.time() - file.mtime_ns / 1e9 < _IN_USE_SECONDS:

@@ -5,21 +5,26 @@ import os
 import threading
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import Any
 
 from filelock import FileLock, Timeout
 
 from pass_ray.io import storage
-from pass_ray.messages import InputError, require
+from pass_ray.messages import InputError, JobError, require
 
 LOCK_FILE = ".lock"
 LEASE_SECONDS = 60.0
+_SETTLING_SECONDS = 0.5  # Of two jobs that claim a lease within this time, the later one wins.
 
 
-def exclusive(folder: str) -> AbstractContextManager[None]:
-    """A file lock on a disk, which a kill frees at once, or a lease on object storage."""
-    return _lease(folder) if storage.is_remote(folder) else _file_lock(folder)
+def exclusive(folder: str) -> AbstractContextManager[Callable[[], None]]:
+    """Hold a file lock on a disk, which a kill frees at once, or a lease on object storage.
+
+    Yields a function that raises JobError if the lease has since passed to another job.
+    """
+    return _leased(folder) if storage.is_remote(folder) else _locked(folder)
 
 
 def _busy(folder: str) -> str:
@@ -27,7 +32,7 @@ def _busy(folder: str) -> str:
 
 
 @contextmanager
-def _file_lock(folder: str) -> Iterator[None]:
+def _locked(folder: str) -> Iterator[Callable[[], None]]:
     lock = FileLock(storage.join(folder, LOCK_FILE), blocking=False)
     try:
         os.makedirs(folder, exist_ok=True)
@@ -37,43 +42,78 @@ def _file_lock(folder: str) -> Iterator[None]:
     except OSError as error:
         raise InputError(f"Can't write to the folder {folder}: {error.strerror}.") from None
     try:
-        yield
+        yield lambda: None
     finally:
         lock.release()
 
 
-@contextmanager
-def _lease(folder: str) -> Iterator[None]:
-    path, owner, released = storage.join(folder, LOCK_FILE), uuid.uuid4().hex, threading.Event()
+class _Lease:
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        self._path = storage.join(folder, LOCK_FILE)
+        self._owner = uuid.uuid4().hex
 
-    def require_free() -> None:
-        if storage.exists(path):
-            lease = json.loads(storage.read_bytes(path))
-            left = lease["expires"] - time.time()
-            require(
-                lease["owner"] == owner or left <= 0,
-                f"{_busy(folder)} If it was killed, its lease ends in {left:.0f} s.",
+    def acquire(self) -> None:
+        self._require_free()
+        self._write()
+        time.sleep(_SETTLING_SECONDS)
+        self._require_free()
+
+    def renew(self) -> None:
+        """Extend the lease, unless it is no longer ours. A lease that is lost stays lost."""
+        lease = self._read()
+        if lease.get("owner") != self._owner:
+            raise JobError(
+                f"This job stalled for over {LEASE_SECONDS:.0f} s, and another took over "
+                f"{self._folder}. This one has stopped, and changed no results."
             )
+        self._write()
+        if lease["expires"] < time.time():  # Another job may be claiming it at this moment.
+            time.sleep(_SETTLING_SECONDS)
+            self.renew()
 
-    def renew() -> None:
-        lease = {"owner": owner, "expires": time.time() + LEASE_SECONDS}
-        storage.write_bytes(path, json.dumps(lease).encode())
+    def release(self) -> None:
+        if self._read().get("owner") == self._owner:
+            storage.remove(self._path)
+
+    def _require_free(self) -> None:
+        lease = self._read()
+        left = lease.get("expires", 0) - time.time()
+        require(
+            left <= 0 or lease["owner"] == self._owner,
+            f"{_busy(self._folder)} If it was killed, its lease ends in {left:.0f} s.",
+        )
+
+    def _read(self) -> dict[str, Any]:
+        try:
+            return dict(json.loads(storage.read_bytes(self._path)))
+        except FileNotFoundError:
+            return {}
+
+    def _write(self) -> None:
+        lease = {"owner": self._owner, "expires": time.time() + LEASE_SECONDS}
+        storage.write_bytes(self._path, json.dumps(lease).encode())
+
+
+@contextmanager
+def _leased(folder: str) -> Iterator[Callable[[], None]]:
+    lease = _Lease(folder)
+    released = threading.Event()
 
     def keep() -> None:
-        while not released.wait(LEASE_SECONDS / 6):
-            with suppress(OSError):  # The job's own writes report an outage.
-                renew()
+        # The job learns of an outage from its own writes, and of a successor from its probe file.
+        with suppress(JobError):
+            while not released.wait(LEASE_SECONDS / 6):
+                with suppress(OSError):
+                    lease.renew()
 
-    require_free()
-    renew()
-    time.sleep(0.5)  # Of two jobs that start together, the later writer wins.
-    require_free()
+    lease.acquire()
     keeper = threading.Thread(target=keep, daemon=True)
     keeper.start()
     try:
-        yield
+        yield lease.renew
     finally:
         released.set()
         keeper.join()
         with suppress(OSError):
-            storage.remove(path)
+            lease.release()

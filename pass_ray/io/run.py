@@ -1,28 +1,33 @@
-"""A job's OUT: its record in run.json, and the rules for starting, resuming and overwriting."""
+"""A job's OUT while the job runs: where it writes, what it can reuse, and how it finishes.
 
-import json
-import os
-import platform
+A run writes only in a hidden folder that is named after its settings and inputs. Its results move
+into OUT when it finishes. So an earlier run stays whole until then, and no run sees another's work.
+"""
+
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, field
-from fnmatch import fnmatchcase
-from importlib import metadata
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
 
 import pandas as pd
+import pyarrow as pa
 
-from pass_ray import __version__
 from pass_ray.io import storage
-from pass_ray.io.lock import exclusive
+from pass_ray.io.fingerprints import Inputs
+from pass_ray.io.inventory import Inventory, file_checksum, is_under
+from pass_ray.io.publishing import publish
+from pass_ray.io.run_record import (  # noqa: F401
+    MANIFEST_FILE,
+    REJECTED_FILE,
+    RUN_FILE,
+    Record,
+    read_json,
+    read_record,
+    write_json,
+)
+from pass_ray.io.shards import Shard, ShardStore, split_table
 from pass_ray.io.tables import write_csv
-from pass_ray.messages import InputError, counted, name_some, require, say
-
-FORMAT_VERSION = 1
-RUN_FILE, MANIFEST_FILE, REJECTED_FILE = "run.json", "manifest.parquet", "rejected.csv"
-_WORK_FOLDER = ".pass-ray-work"
-_LIBRARIES = "ray numpy numba pillow opencv-python-headless scikit-learn openslide-bin torch timm"
+from pass_ray.messages import InputError, counted, name_some, say
 
 
 @dataclass(frozen=True)
@@ -34,160 +39,125 @@ class Result:
     rejected: int = 0
 
 
-def read_json(path: str) -> Any:
-    return json.loads(storage.read_bytes(path))
-
-
-def write_json(path: str, content: object) -> None:
-    storage.write_bytes(path, json.dumps(content, indent=2, allow_nan=False).encode() + b"\n")
-
-
-def read_record(folder: str) -> dict[str, Any] | None:
-    """The folder's run.json, or None if no job of ours wrote one."""
-    try:
-        record = read_json(storage.join(folder, RUN_FILE))
-    except (FileNotFoundError, NotADirectoryError, ValueError):
-        return None
-    if not isinstance(record, dict) or record.get("product") != "pass-ray":
-        return None
-    require(
-        record["format_version"] <= FORMAT_VERSION,
-        f"A newer pass-ray wrote {folder}. Upgrade pass-ray to open it.",
-    )
-    return record
-
-
+@dataclass
 class Run:
     """An OUT that this process has locked."""
 
-    def __init__(self, out: str, record: dict[str, Any]) -> None:
-        self.out, self.record = out, record
-        self.work = storage.join(out, _WORK_FOLDER)
-        self._started = time.monotonic()
+    out: str
+    work: str
+    """The folder for all that this run writes before it finishes."""
+    record: Record
+    inputs: Inputs
+    outputs: Sequence[str]
+    """The files and folders, other than those of shards, that are the job's results."""
+    earlier: Inventory
+    """The files of the run that OUT holds."""
+    reusable: Record
+    """That run's record, if what it made from unchanged inputs may be kept. Else empty."""
+    require_lock: Callable[[], None]
+    """Raises JobError if another job has taken OUT over."""
+    _results: ShardStore | None = None
+    _started: float = field(default_factory=time.monotonic)
 
     @property
     def finished(self) -> bool:
         return bool(self.record["finished"])
 
-    def path(self, *names: str) -> str:
-        return storage.join(self.out, *names)
+    @property
+    def staging(self) -> str:
+        """The folder that stands for OUT until the run finishes."""
+        return storage.join(self.work, "out")
 
-    def finish(self, counts: Mapping[str, Any], rejected: Mapping[str, str], summary: str) -> None:
-        named = [f"{path}: {reason}" for path, reason in sorted(rejected.items())]
+    def path(self, *names: str) -> str:
+        return storage.join(self.staging, *names)
+
+    def shards(self, stage: str, keys: Sequence[str]) -> ShardStore:
+        """The store for a stage whose shards are needed only until the run finishes."""
+        return ShardStore(storage.join(self.work, stage), list(keys))
+
+    def result_shards(self, keys: Sequence[str], table: str | None = None) -> ShardStore:
+        """The store for the shards that make up the results, whose rows the job merges in `table`.
+
+        It starts with each shard of the earlier run that has one of `keys` and is still whole.
+        """
+        store = self._results = self.shards("results", keys)
+        wanted = set(store.pending())
+        recorded = self.reusable.get("shards", {})
+        tables: Any = (pa.table({}) for _ in recorded)
+        if table and recorded and self.earlier.is_intact(table):
+            lengths = [notes["rows"] for notes in recorded.values()]
+            tables = split_table(storage.join(self.out, table), lengths)
+        for (key, notes), rows in zip(recorded.items(), tables, strict=True):
+            shard = Shard.from_notes(rows, {name: notes[name] for name in notes.keys() - {"rows"}})
+            whole = len(rows) == notes["rows"] and shard.files.keys() <= self.earlier.present.keys()
+            if key in wanted and whole and not shard.retry:
+                store.write(key, shard)
+        return store
+
+    def restore(self, *outputs: str) -> bool:
+        """Stage the earlier run's files under `outputs`, if they are intact and still apply."""
+        names = [name for name in self.earlier.files if is_under(name, outputs)]
+        same = self.reusable.get("fingerprint") == self.record["fingerprint"]
+        if not (same and names and all(map(self.earlier.is_intact, names))):
+            return False
+        for name in names:
+            with storage.writing(self.path(name)) as partial:
+                storage.copy(storage.join(self.out, name), partial)
+        return True
+
+    def finish(
+        self,
+        counts: Mapping[str, Any],
+        rejected: Mapping[str, str],
+        summary: str,
+        retry: bool = False,
+    ) -> None:
+        """Publish the results. With `retry`, the same command will try what failed again."""
         if rejected:
             table = pd.DataFrame(sorted(rejected.items()), columns=["path", "reason"])
             write_csv(self.path(REJECTED_FILE), table)
-            listed = name_some(named, separator="\n  ")
-            summary += (
-                f"\nCould not use {counted(len(named), 'input')} (see {REJECTED_FILE}):\n  {listed}"
-            )
+            named = (f"{path}: {reason}" for path, reason in sorted(rejected.items()))
+            summary += f"\nCould not use {counted(len(rejected), 'input')} (see {REJECTED_FILE}):"
+            summary += "\n  " + name_some(named, separator="\n  ")
+        outputs = [*self.outputs, REJECTED_FILE] if rejected else self.outputs
+        results = {
+            name: file_checksum(self.path(name))
+            for name in storage.list_files(self.staging)
+            if is_under(name, outputs) and not name.endswith(storage.PARTIAL_SUFFIX)
+        }
+        shards = {}
+        if self._results:
+            for key, shard in self._results.items():
+                shards[key] = {"rows": len(shard.rows), **shard.notes()}
+                results |= shard.files
+                retry |= shard.retry
         self.record.update(
             counts={**counts, "rejected": len(rejected)},
             seconds=round(time.monotonic() - self._started, 2),
             summary=summary,
             finished=True,
+            retry=retry,
+            rejected_stamps=self.inputs.stamps_of(rejected),
+            slides=self.inputs.slides(without=rejected),
+            shards=shards,
         )
-        write_json(self.path(RUN_FILE), self.record)
-        storage.remove_folder(self.work)
+        self.require_lock()
+        now = Inventory(self.out, {name: str(file) for name, file in self.earlier.files.items()})
+        publish(now, self.staging, results, self.record)
+
+    def fail(self, reason: str, evidence: str) -> NoReturn:
+        """Raise InputError, but keep the staged file `evidence`: in OUT, if that has no results."""
+        self.record["failed"] = reason
+        kept = self.path(evidence)
+        if not (read_record(self.out) or {}).get("finished"):
+            publish(self.earlier, self.staging, {evidence: file_checksum(kept)}, self.record)
+            kept = storage.join(self.out, evidence)
+        raise InputError(f"{reason} See {kept}")
 
     def report(self, look_at: str | None = None) -> Result:
         """End the log with the summary and where the results are."""
         say(self.record["summary"])
-        say(f"Results are in {self.out}" + (f"\nOpen {self.path(look_at)}" if look_at else ""))
+        say(f"Results are in {self.out}")
+        if look_at:
+            say(f"Open {storage.join(self.out, look_at)}")
         return Result(self.out, self.record["counts"], self.record["counts"]["rejected"])
-
-
-@contextmanager
-def open_run(
-    out: str, job: str, settings: Any, fingerprint: str, outputs: Sequence[str], overwrite: bool
-) -> Iterator[Run]:
-    """Lock `out`, and start, resume or recognise the run that `settings` and `fingerprint` define.
-
-    `outputs` are glob patterns for every file that the job may write. Nothing else is ever removed.
-    """
-    record = {
-        "product": "pass-ray",
-        "format_version": FORMAT_VERSION,
-        "job": job,
-        "settings": json.loads(json.dumps(asdict(settings), default=str)),
-        "fingerprint": fingerprint,
-        "versions": _versions(),
-        "outputs": [*outputs, REJECTED_FILE],
-        "finished": False,
-    }
-    with exclusive(out):
-        earlier = read_record(out)
-        if earlier and not overwrite:
-            _require_same(out, earlier, record)
-            say("This run has already finished." if earlier["finished"] else "Resuming.")
-            if not earlier["finished"]:
-                _remove(out, [])
-            yield Run(out, earlier)
-            return
-        replaced = [*earlier["outputs"], RUN_FILE] if earlier else []
-        foreign = set(_matching(out, [*record["outputs"], RUN_FILE])) - set(
-            _matching(out, replaced)
-        )
-        require(
-            not foreign,
-            f"{out} holds files that this job would replace, and that pass-ray did not write: "
-            f"{name_some(sorted(foreign), 3)}. Choose another OUT.",
-        )
-        if earlier:
-            # Marked first, so that a kill half way can't leave what looks like a finished run.
-            write_json(
-                storage.join(out, RUN_FILE), {**earlier, "finished": False, "fingerprint": ""}
-            )
-            _remove(out, earlier["outputs"])
-        run = Run(out, record)
-        storage.remove_folder(run.work)
-        write_json(run.path(RUN_FILE), record)
-        try:
-            yield run
-        except InputError:
-            # The cure changes the settings or inputs, so this run could never resume.
-            _remove(out, [*record["outputs"], RUN_FILE])
-            storage.remove_folder(run.work)
-            raise
-
-
-def _require_same(out: str, earlier: dict[str, Any], record: dict[str, Any]) -> None:
-    cure = "Choose another OUT, or add --overwrite to replace it."
-    require(earlier["job"] == record["job"], f"{out} holds a {earlier['job']} run. {cure}")
-    changes = [
-        f"--{name.replace('_', '-')} was {earlier['settings'][name]}"
-        for name, value in record["settings"].items()
-        if earlier["settings"].get(name, value) != value
-    ]
-    require(not changes, f"{out} holds a run with other settings: {', '.join(changes)}. {cure}")
-    require(
-        earlier["fingerprint"] == record["fingerprint"],
-        f"The inputs have changed since the run in {out}. {cure}",
-    )
-
-
-def _matching(out: str, patterns: Sequence[str]) -> list[str]:
-    return [
-        path
-        for path in storage.list_files(out)
-        if any(fnmatchcase(path, pattern) for pattern in patterns)
-    ]
-
-
-def _remove(out: str, patterns: Sequence[str]) -> None:
-    """Remove the matching files, half-written ones, and the folders that this empties."""
-    paths = _matching(out, [*patterns, f"*{storage.PARTIAL_SUFFIX}"])
-    for path in paths:
-        storage.remove(storage.join(out, path))
-    if not storage.is_remote(out):
-        for folder in {storage.parent(path) for path in paths} - {""}:
-            with suppress(OSError):  # Stops at OUT, which holds the lock.
-                os.removedirs(storage.join(out, folder))
-
-
-def _versions() -> dict[str, str]:
-    versions = {"pass-ray": __version__, "python": platform.python_version()}
-    for library in _LIBRARIES.split():
-        with suppress(metadata.PackageNotFoundError):
-            versions[library] = metadata.version(library)
-    return versions

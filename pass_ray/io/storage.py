@@ -4,12 +4,14 @@ import os
 import posixpath
 import tempfile
 import uuid
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from functools import cache
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
 from urllib.parse import urlsplit
 
 from pyarrow import fs
@@ -17,6 +19,8 @@ from pyarrow import fs
 from pass_ray.messages import require
 
 PathLike = str | os.PathLike[str]
+Item = TypeVar("Item")
+_READS_AHEAD = 8
 PARTIAL_SUFFIX = ".pass-ray-partial"
 _GCS_PATIENCE = timedelta(seconds=30)  # By default it retries in silence for 15 minutes.
 
@@ -145,6 +149,41 @@ def copy(source: str, target: str) -> None:
     fs.copy_files(
         source, target, source_filesystem=source_system, destination_filesystem=target_system
     )
+
+
+def move(source: str, target: str) -> None:
+    """Within one disk or one bucket. A file at `target` is replaced."""
+    if is_remote(source):
+        system, inner = locate(source)
+        system.move(inner, locate(target)[1])
+    else:
+        os.makedirs(parent(target), exist_ok=True)
+        os.replace(source, target)
+
+
+def after_move(path: str, old_folder: str, new_folder: str) -> list[str]:
+    """Where `path` may be now that a folder has moved: moved along with it, or where it was."""
+    if old_folder == new_folder or is_remote(path) != is_remote(old_folder):
+        return [path]
+    relative = posixpath.relpath(f"/{path}", f"/{old_folder}")
+    scheme, separator, folder = new_folder.rpartition("://")
+    moved = posixpath.normpath(join(folder, relative))
+    return [path] if moved.startswith(".") else [scheme + separator + moved, path]
+
+
+def read_ahead(read: Callable[[str], Item], names: Iterable[str], folder: str) -> Iterator[Item]:
+    """`map`, with several requests under way at once if `folder` is remote."""
+    if not is_remote(folder):
+        yield from map(read, names)
+        return
+    with ThreadPoolExecutor(_READS_AHEAD) as threads:
+        ahead = deque[Future[Item]]()
+        for each in names:
+            ahead.append(threads.submit(read, each))
+            if len(ahead) == _READS_AHEAD:
+                yield ahead.popleft().result()
+        while ahead:
+            yield ahead.popleft().result()
 
 
 def remove(path: str) -> None:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from pass_ray.io.fingerprints import fingerprint
 from pass_ray.io.images import Size
 from pass_ray.io.manifest import load_manifest, refuse_leaks
 from pass_ray.io.names import TRAIN
@@ -28,12 +27,12 @@ class Corpus:
     ordered: bool
     size: Size
     field_um: float | None
-    fingerprint: str
+    rows: pd.DataFrame
     notes: list[str]
 
 
-def load_corpus(data: Sequence[str], settings: LearningSettings) -> Corpus:
-    rows = _combine([load_manifest(source) for source in data])
+def load_corpus(data: Sequence[str | pd.DataFrame], settings: LearningSettings) -> Corpus:
+    rows = _combine([load_manifest(source, settings) for source in data])
     if unlabelled := (rows["label"] == "").sum():
         say(f"Left out {counted(unlabelled, 'row')} with no label.")
     rows = rows[rows["label"] != ""]
@@ -59,9 +58,7 @@ def load_corpus(data: Sequence[str], settings: LearningSettings) -> Corpus:
     size = (settings.size or round(width * scale), settings.size or round(height * scale))
     require(min(size) >= 32, "The patches are under 32 px a side. Give a --size.")
     field = field_width(train, width, settings.mpp)
-    return Corpus(
-        originals, rows[stitched], classes, ordered, size, field, fingerprint(rows), notes
-    )
+    return Corpus(originals, rows[stitched], classes, ordered, size, field, rows, notes)
 
 
 def _combine(manifests: list[pd.DataFrame]) -> pd.DataFrame:

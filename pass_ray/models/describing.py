@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import cv2
 import numpy as np
 
+from pass_ray.io.feature_files import View
 from pass_ray.io.patches import scaled
 from pass_ray.kernels.arrays import as_grey
 from pass_ray.kernels.bm3d import denoise
@@ -17,14 +18,6 @@ from pass_ray.kernels.seeds import generator
 _OPPONENT = (np.array([[1, 1, 1], [1, 0, -1], [1, -2, 1]]) / np.sqrt([[3], [2], [6]])).astype(
     np.float32
 )
-
-
-class View(NamedTuple):
-    """One way of seeing a patch."""
-
-    downsample: int
-    sigma: float = 0.0
-    denoised: bool = False
 
 
 class Describer:

@@ -1,5 +1,6 @@
 """One model's training, as a worker is told it, and the files that it leaves."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,7 +28,8 @@ class Lesson:
     first_weights: str
     work: str
     out: str
-    shared: list[str]
+    require_out: Callable[[], None]
+    """Raises JobError unless this node sees OUT, and the job still holds it."""
 
     @property
     def checkpoint(self) -> str:

@@ -102,9 +102,12 @@ def subsample(train: pd.DataFrame, per_class: int | None, seed: int) -> pd.DataF
 def made_from(stitched: pd.DataFrame, train: pd.DataFrame, every: pd.DataFrame) -> np.ndarray:
     """A mask of the stitched rows whose sources are all in `train`.
 
-    A source is known by its place or, if the files have moved since, by its id.
+    A source is known by its place or, if the files have moved since, by its id. It must still have
+    the label that the stitched row was given.
     """
     sources = stitched.reset_index(drop=True).explode(["sources", "source_ids"])
     place, name = sources["sources"].astype("str"), sources["source_ids"].astype("str")
-    moved = ~place.isin(places(every)) & name.isin(train["id"])
-    return (place.isin(places(train)) | moved).groupby(level=0).all().to_numpy(bool)
+    by_place = place.map(pd.Series(train["label"].array, places(train)))
+    by_id = name.map(pd.Series(train["label"].array, train["id"]))
+    labels = by_place.where(place.isin(places(every)), by_id)
+    return (labels == sources["label"]).groupby(level=0).all().to_numpy(bool)

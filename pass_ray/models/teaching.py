@@ -63,8 +63,11 @@ def teach(
         epoch_started = time.monotonic()
         loss = learner.train_epoch(batches, threads if device.type == "cuda" else 1)
         probabilities = predict(validation)
+        lesson.require_out()
         if not (math.isfinite(loss) and np.isfinite(probabilities).all()):
             if learner.rank == 0:
+                failed = {"epoch": len(learner.history) + 1, "train_loss": None}
+                write_json(storage.join(lesson.out, HISTORY_FILE), [*learner.history, failed])
                 error = f"The loss turned NaN in epoch {len(learner.history) + 1}"
                 lesson.end(
                     "failed", error=f"{error}, so no model was saved. Lower --learning-rate."

@@ -7,6 +7,7 @@ from pass_ray.io.run import Result
 from pass_ray.io.samples import DEMO_MPP, write_demo_input
 from pass_ray.messages import say
 from pass_ray.pipelines.predict import predict
+from pass_ray.pipelines.process_state import restoring_process
 from pass_ray.pipelines.runtime import connect
 from pass_ray.pipelines.submission import output_path
 from pass_ray.pipelines.synth import synthesize
@@ -21,6 +22,7 @@ from pass_ray.settings import (
 )
 
 
+@restoring_process()
 def demo(out: storage.PathLike, options: DeviceOptions = DeviceOptions()) -> Result:
     """Tile a small slide, fit a detector to its tiles, scan the slide, and stitch patches."""
     at = partial(storage.join, output_path(out))

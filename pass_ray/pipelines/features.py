@@ -1,22 +1,20 @@
 """`pass-ray features`: read each patch once, and describe it at every scale and noise level."""
 
 import time
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import safetensors.numpy
 
 from pass_ray.io import storage
-from pass_ray.io.feature_files import FEATURE_FILES, write_features
-from pass_ray.io.fingerprints import fingerprint
-from pass_ray.io.images import Size
+from pass_ray.io.feature_files import encode_features
+from pass_ray.io.fingerprints import Inputs, digest
 from pass_ray.io.manifest import load_manifest
-from pass_ray.io.parts import Part
 from pass_ray.io.patches import (
     commonest_size,
     pixel_digest,
@@ -24,63 +22,73 @@ from pass_ray.io.patches import (
     scaled,
     working_size,
 )
-from pass_ray.io.rows import row_batches
-from pass_ray.io.run import Result, Run, open_run
+from pass_ray.io.run import Result, Run
+from pass_ray.io.run_rules import open_run
+from pass_ray.io.shards import Shard, ShardStore
 from pass_ray.kernels.mclbp import SMALLEST_SIDE
 from pass_ray.messages import counted, require, require_extra
 from pass_ray.models.describing import Describer, View
 from pass_ray.pipelines.capacity import wants_gpu
-from pass_ray.pipelines.pool import complete_parts
+from pass_ray.pipelines.pool import complete_shards
+from pass_ray.pipelines.process_state import restoring_process
+from pass_ray.pipelines.row_tasks import RowTask, row_tasks
 from pass_ray.pipelines.runtime import Session, connect
-from pass_ray.pipelines.submission import input_path, output_path, with_weights_located
+from pass_ray.pipelines.submission import (
+    Data,
+    input_data,
+    output_path,
+    paths_of,
+    weights_file,
+    weights_stamp,
+    with_files_located,
+)
 from pass_ray.settings import DeviceOptions, FeatureSettings
 from pass_ray.settings.features import DescriptorSettings
 
-_SCHEMA = pa.schema([("id", pa.string()), ("digest", pa.string())])
+DIGEST_SCHEMA = pa.schema([("id", pa.string()), ("digest", pa.string())])
 _PIXELS_PER_TASK = 16 << 20
 
 
+@restoring_process()
 def features(
-    data: storage.PathLike,
+    data: Data,
     out: storage.PathLike,
     settings: FeatureSettings = FeatureSettings(),
     options: DeviceOptions = DeviceOptions(),
 ) -> Result:
     """Write a row to features/ for each patch, scale and σ."""
-    settings, weights = with_weights_located(settings)
-    rows = load_manifest(input_path(data))
+    settings = with_files_located(settings)
+    data = input_data(data)
+    rows = load_manifest(data, settings)
     views = [
         View(d, sigma, settings.denoise and sigma > 0)
         for d in settings.downsample
         for sigma in settings.sigma
     ]
-    extraction = Extraction(rows, settings, views)
-    inputs, outputs = fingerprint(rows) + weights, [f"features/{FEATURE_FILES}"]
+    inputs = Inputs([*paths_of(data), weights_file(settings)], rows, weights_stamp(settings))
+    extraction = Extraction(inputs, settings, views)
     with open_run(
-        output_path(out), "features", settings, inputs, outputs, options.overwrite
+        output_path(out), "features", settings, inputs, [], options.overwrite, incremental=True
     ) as run:
-        if not run.finished:
+        if run.finished:
+            return run.report()
+        results = run.result_shards(list(extraction.tasks))
+        if results.pending():
             extraction.stage_encoder(run)
             with connect(options, run, rows["path"]) as session:
-                done = extraction.run(run, run.path("features"), session, options.device)
-            summary = (
-                f"Described {counted(len(done.rows), 'patch')} in {counted(len(views), 'way')}."
-            )
-            run.finish(
-                {"patches": len(done.rows), "rows": len(done.rows) * len(views)},
-                done.rejected,
-                summary,
-            )
+                extraction.run(results, run.staging, session, options.device, digests=False)
+        done = results.notes()
+        patches = done.counts["patches"]
+        summary = f"Described {counted(patches, 'patch')} in {counted(len(views), 'way')}."
+        run.finish({"patches": patches, "rows": patches * len(views)}, done.rejected, summary)
         return run.report()
 
 
 class Extraction:
     """Checks the settings against `rows` when made, which needs no Ray."""
 
-    def __init__(
-        self, rows: pd.DataFrame, settings: DescriptorSettings, views: Sequence[View]
-    ) -> None:
-        self._rows, self._settings, self.views = rows, settings, views
+    def __init__(self, inputs: Inputs, settings: DescriptorSettings, views: Sequence[View]) -> None:
+        rows, self._settings, self.views = inputs.rows, settings, views
         if settings.descriptor != "mclbp":
             require_extra("train", "torch", "timm")
         if settings.denoiser == "bm3d":
@@ -95,6 +103,11 @@ class Extraction:
         names = ("descriptor", "pooling", "encoder_size", "denoiser")
         self.card = {"size": size, **{name: getattr(settings, name) for name in names}}
         self.encoder_file: str | None = None
+        step = min(
+            max(_PIXELS_PER_TASK // (size[0] * size[1] * len(self.views)), 8),
+            512 if settings.descriptor == "mclbp" else 100,
+        )
+        self.tasks = {digest(key, size): task for key, task in row_tasks(inputs, step).items()}
 
     def stage_encoder(self, run: Run) -> None:
         if self._settings.descriptor != "mclbp":
@@ -105,22 +118,14 @@ class Extraction:
                 self._settings.descriptor, 0, size, self._settings.weights, run.work
             )
 
-    def run(self, run: Run, folder: str, session: Session, device: str) -> Part:
-        """The `id` and `digest` of each row described, in order, and each task's times by view."""
+    def run(
+        self, store: ShardStore, folder: str, session: Session, device: str, digests: bool
+    ) -> None:
+        """Write features/ in `folder`. With `digests`, shards also hold those, and the times."""
         gpu = bool(self.encoder_file) and wants_gpu(device)
-        size: Size = self.card["size"]
-        step = min(
-            max(_PIXELS_PER_TASK // (size[0] * size[1] * len(self.views)), 8),
-            100 if self.encoder_file else 512,
-        )
-        work = _Extractor(
-            self.card, self.views, self._settings.seed, self.encoder_file, gpu, folder
-        )
-        tasks = list(enumerate(row_batches(self._rows, step)))
-        parts = complete_parts(
-            work, tasks, storage.join(run.work, "described"), session, "Describing", gpu
-        )
-        return parts.gather(_SCHEMA)
+        seed = self._settings.seed
+        work = _Extractor(self.card, self.views, seed, self.encoder_file, gpu, folder, digests)
+        complete_shards(work, self.tasks, store, session, "Describing", gpu)
 
 
 @dataclass
@@ -131,6 +136,7 @@ class _Extractor:
     encoder_file: str | None
     gpu: bool
     folder: str
+    digests: bool
 
     @cached_property
     def describe(self) -> Describer:
@@ -141,13 +147,13 @@ class _Extractor:
         )
         return Describer(self.card, tensors, "cuda" if self.gpu else "cpu")
 
-    def __call__(self, task: tuple[int, pd.DataFrame]) -> Part:
+    def __call__(self, task: RowTask) -> Shard:
         downsamples = sorted({view.downsample for view in self.views})
-        rows, scales, rejected = read_scales(task[1], self.card["size"], downsamples)
+        rows, scales, rejected = read_scales(task.rows, self.card["size"], downsamples)
         if rows.empty:
-            return Part(rejected=rejected)
+            return Shard(rejected=rejected)
         describe, seconds = self.describe, []
-        by_view: dict[tuple[int, float, bool], np.ndarray] = {}
+        by_view: dict[View, np.ndarray] = {}
         for view in self.views:
             named = zip(scales[view.downsample], rows["id"], strict=True)
             images = [
@@ -157,10 +163,11 @@ class _Extractor:
             started = time.perf_counter()
             by_view[view] = describe(images, view)
             seconds.append((time.perf_counter() - started) / len(images))
-        write_features(self.folder, task[0], rows, by_view)
-        digests = list(map(pixel_digest, scales[downsamples[0]]))
-        return Part(
-            pa.table([rows["id"].tolist(), digests], schema=_SCHEMA),
-            rejected,
-            records=[{"seconds": seconds}],
-        )
+        shard = Shard(rejected=rejected, counts=Counter(patches=len(rows)))
+        name = f"features/{task.name}.parquet"
+        shard.write_file(self.folder, name, encode_features(rows, by_view))
+        if self.digests:
+            digests = list(map(pixel_digest, scales[downsamples[0]]))
+            shard.rows = pa.table([rows["id"].tolist(), digests], schema=DIGEST_SCHEMA)
+            shard.records.append({"seconds": seconds})
+        return shard

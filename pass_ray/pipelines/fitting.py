@@ -20,15 +20,11 @@ from pass_ray.io import storage
 from pass_ray.messages import JobError
 from pass_ray.models.lesson import Lesson
 from pass_ray.pipelines.capacity import Placement
-from pass_ray.pipelines.privacy import environment
-from pass_ray.pipelines.sharing import require_visible
+from pass_ray.pipelines.process_state import environment
+from pass_ray.pipelines.ray_internals import QUICK_TRAIN_START
 
 _RESTARTS = 3
 _PLACEMENT_MINUTES = 30
-_RAY_TRAIN_SETTINGS = {
-    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",  # Each stage of a run waits for the next check.
-    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
-}
 
 
 class _PeerGpus(Backend):
@@ -60,7 +56,7 @@ def fit(
         failure_config=FailureConfig(_RESTARTS, controller_failure_limit=_PLACEMENT_MINUTES),
         callbacks=list(callbacks),
     )
-    with environment(_RAY_TRAIN_SETTINGS), _keeping_ctrl_c():
+    with environment(QUICK_TRAIN_START), _keeping_ctrl_c():
         trainer = DataParallelTrainer(
             _train_worker,
             train_loop_config={"work": _Work(lesson, placement, compile_model)},
@@ -108,7 +104,7 @@ def _train_worker(config: dict[str, _Work]) -> None:
     from pass_ray.models.teaching import teach
 
     lesson, placement, compile_model = config["work"].get()
-    require_visible(lesson.shared)
+    lesson.require_out()
     threads, device = max(placement.cpus, 1), torch.device("cpu")
     torch.set_num_threads(threads)
     cv2.setNumThreads(1)

@@ -2,12 +2,9 @@
 
 from dataclasses import dataclass
 
-import pandas as pd
-
 from pass_ray.io import storage
-from pass_ray.io.fingerprints import fingerprint
+from pass_ray.io.fingerprints import Inputs
 from pass_ray.io.manifest import read_manifest
-from pass_ray.io.parts import Part
 from pass_ray.io.patches import commonest_size
 from pass_ray.io.predictions import (
     PREDICTION_SCHEMA,
@@ -16,57 +13,69 @@ from pass_ray.io.predictions import (
     probabilities_of,
     read_predictions,
 )
-from pass_ray.io.rows import is_stitched, row_batches
-from pass_ray.io.run import Result, open_run, write_json
+from pass_ray.io.rows import is_stitched
+from pass_ray.io.run import Result, write_json
+from pass_ray.io.run_rules import open_run
+from pass_ray.io.shards import Shard
 from pass_ray.io.slide_files import holds_slides
 from pass_ray.messages import counted, name_some, require, say
 from pass_ray.models.loading import needs_torch
 from pass_ray.models.metrics import METRICS_FILE, evaluate_splits
-from pass_ray.models.saved import read_model
+from pass_ray.models.saved import MODEL_FOLDER, read_model
 from pass_ray.models.scanning import Scanner, scales_for, stage_model
 from pass_ray.pipelines.capacity import wants_gpu
-from pass_ray.pipelines.pool import complete_parts
+from pass_ray.pipelines.pool import complete_shards
+from pass_ray.pipelines.process_state import restoring_process
+from pass_ray.pipelines.row_tasks import RowTask, row_tasks
 from pass_ray.pipelines.runtime import connect
-from pass_ray.pipelines.submission import input_path, output_path
+from pass_ray.pipelines.submission import Data, input_data, input_path, output_path, paths_of
 from pass_ray.reports.training import score_lines
 from pass_ray.settings import DeviceOptions, PredictSettings
 
 
+@restoring_process()
 def predict(
     model: storage.PathLike,
-    source: storage.PathLike,
+    source: Data,
     out: storage.PathLike,
     settings: PredictSettings = PredictSettings(),
     options: DeviceOptions = DeviceOptions(),
 ) -> Result:
     """Write each patch's or tile's probabilities and, for slides, heatmaps and outlines."""
-    model, source, out = input_path(model), input_path(source), output_path(out)
+    model, source, out = input_path(model), input_data(source), output_path(out)
     card, weights = read_model(model)
+    model_files = [model, storage.join(model, MODEL_FOLDER)]
     scales_for(card, settings)
     neural = needs_torch(card)
-    if holds_slides(source):
+    if holds_slides(source, settings):
         from pass_ray.pipelines.predict_slides import predict_slides
 
-        return predict_slides(card, weights, source, out, settings, options)
+        return predict_slides(card, weights, model_files, source, out, settings, options)
     require(
         not (settings.cascade or settings.annotations),
         "--cascade and --annotations are for slides, and these are patches.",
     )
-    rows = read_manifest(source, labelled=False)
+    rows = read_manifest(source, settings, labelled=False)
     commonest_size(rows, announce=False)  # Refuses input of which nothing can be read.
     rows["label"] = rows["label"].mask(is_stitched(rows), "")  # A stitched row is never scored.
     if unknown := sorted(set(rows["label"].unique()) - {"", *card["classes"]}):
         say(f"Not scored, since the model has no such class: {name_some(unknown)}")
-    inputs, outputs = fingerprint(rows) + card["sha256"], [PREDICTIONS_FILE, METRICS_FILE]
-    with open_run(out, "predict", settings, inputs, outputs, options.overwrite) as run:
+    inputs = Inputs([*paths_of(source), *model_files], rows, card["sha256"])
+    outputs = [PREDICTIONS_FILE, METRICS_FILE]
+    with open_run(
+        out, "predict", settings, inputs, outputs, options.overwrite, incremental=True
+    ) as run:
         if not run.finished:
-            with connect(options, run, rows["path"]) as session:
-                gpu = neural and wants_gpu(options.device)
-                staged = stage_model(card, weights, run)
-                work = _PatchPredictor(Scanner(staged, settings, None, "cuda" if gpu else "cpu"))
-                parts = complete_parts(
-                    work, row_batches(rows, 128), run.work, session, "Predicting", gpu
-                )
+            tasks = row_tasks(inputs, 128)
+            parts = run.result_shards(list(tasks), PREDICTIONS_FILE)
+            if parts.pending():
+                with connect(options, run, rows["path"]) as session:
+                    gpu = neural and wants_gpu(options.device)
+                    staged = stage_model(card, weights, run)
+                    work = _PatchPredictor(
+                        Scanner(staged, settings, None, "cuda" if gpu else "cpu")
+                    )
+                    complete_shards(work, tasks, parts, session, "Predicting", gpu)
             done = parts.merge_into(run.path(PREDICTIONS_FILE), PREDICTION_SCHEMA)
             lines = [f"Predicted {counted(done.counts['patches'], 'patch')}."]
             if done.counts["patches"]:
@@ -85,8 +94,8 @@ def predict(
 class _PatchPredictor:
     scanner: Scanner
 
-    def __call__(self, rows: pd.DataFrame) -> Part:
-        scan = self.scanner(rows)
+    def __call__(self, task: RowTask) -> Shard:
+        scan = self.scanner(task.rows)
         scan.counts["patches"] = len(scan.rows)
         table = prediction_table(scan.rows, scan.probabilities, self.scanner.model.classes)
-        return Part(table, scan.rejected, scan.counts)
+        return Shard(table, scan.rejected, scan.counts)

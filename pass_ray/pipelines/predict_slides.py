@@ -1,14 +1,14 @@
 """`pass-ray predict` on slides: find tissue, scan it, and then outline and draw each slide."""
 
 from dataclasses import fields
-from itertools import groupby
 from typing import Any
 
-from pass_ray.io import storage
 from pass_ray.io.cohort import read_cohort
-from pass_ray.io.fingerprints import cohort_fingerprint
+from pass_ray.io.fingerprints import Inputs
 from pass_ray.io.predictions import PREDICTIONS_FILE
-from pass_ray.io.run import Result, open_run
+from pass_ray.io.run import Result
+from pass_ray.io.run_rules import open_run
+from pass_ray.io.shards import ShardStore
 from pass_ray.io.tiling import SLIDES_FILE
 from pass_ray.messages import require
 from pass_ray.models.loading import needs_torch
@@ -16,35 +16,30 @@ from pass_ray.models.metrics import METRICS_FILE
 from pass_ray.models.scanning import Scanner, scales_for, stage_model
 from pass_ray.models.splits import positive_class
 from pass_ray.pipelines.capacity import wants_gpu
-from pass_ray.pipelines.pool import complete_parts
+from pass_ray.pipelines.pool import complete_shards
 from pass_ray.pipelines.runtime import connect
 from pass_ray.pipelines.scan_tasks import SlideFinisher, Surveyor, TilePredictor
-from pass_ray.pipelines.tile import slices, with_absolute_paths
+from pass_ray.pipelines.slide_tasks import by_key, ranges_by_slide, tile_ranges
+from pass_ray.pipelines.submission import paths_of, with_files_located
 from pass_ray.reports.outlining import Outliner
 from pass_ray.reports.pages import REPORT_FILE
 from pass_ray.reports.scan_summary import conclude_scan
 from pass_ray.settings import DeviceOptions, PredictSettings, TileSettings
 from pass_ray.settings.slides import SlideSettings
 
-_OUTPUTS = [
-    PREDICTIONS_FILE,
-    METRICS_FILE,
-    SLIDES_FILE,
-    REPORT_FILE,
-    "slides/*.heatmap.jpg",
-    "slides/*.outlines.geojson",
-]
+_OUTPUTS = [PREDICTIONS_FILE, METRICS_FILE, SLIDES_FILE, REPORT_FILE]
 
 
 def predict_slides(
     card: dict[str, Any],
     weights: bytes,
-    source: str,
+    model_files: list[str],
+    source: Any,
     out: str,
     settings: PredictSettings,
     options: DeviceOptions,
 ) -> Result:
-    settings = with_absolute_paths(settings)
+    settings = with_files_located(settings)
     positive = (
         positive_class(card["classes"], settings.positive)
         if settings.positive or card.get("positive") is None
@@ -57,45 +52,40 @@ def predict_slides(
     assert positive is not None
     tiling = _tiling(card, settings)
     entries = read_cohort(source, tiling)
-    inputs = cohort_fingerprint(entries)
+    named = [*paths_of(source), settings.annotations, settings.labels, *model_files]
+    inputs = Inputs.of_slides(named, entries, card["sha256"])
     with open_run(
-        out, "predict", settings, inputs + card["sha256"], _OUTPUTS, options.overwrite
+        out, "predict", settings, inputs, _OUTPUTS, options.overwrite, incremental=True
     ) as run:
-        if not run.finished:
-            with connect(options, run, [entry.path for entry in entries]) as session:
+        if run.finished:
+            return run.report(REPORT_FILE)
+        slides = by_key(entries, inputs)
+        results = run.result_shards(list(slides), PREDICTIONS_FILE)
+        if pending := results.pending():
+            with connect(options, run, [slides[key].path for key in pending]) as session:
                 gpu = needs_torch(card) and wants_gpu(options.device)
-                folders = {
-                    stage: storage.join(run.work, stage) for stage in ("slides", "tiles", "drawn")
-                }
-                surveys = complete_parts(
-                    Surveyor(tiling, run.work),
-                    entries,
-                    folders["slides"],
-                    session,
-                    "Finding tissue",
+                tiled = run.shards("tiled", pending)
+                complete_shards(
+                    Surveyor(tiling, run.work), slides, tiled, session, "Finding tissue"
                 )
-                found = surveys.notes()
-                tasks = slices(found.records, _side_computed_on(card))
+                records = {key: shard.records[0] for key, shard in tiled.items()}
+                ranges = tile_ranges(records, _side_computed_on(card))
                 staged = stage_model(card, weights, run)
                 scanner = Scanner(staged, settings, positive, "cuda" if gpu else "cpu")
-                predictor = TilePredictor(scanner, surveys)
-                scans = complete_parts(predictor, tasks, folders["tiles"], session, "Scanning", gpu)
-                pieces = {
-                    slide: [number for number, _ in same]
-                    for slide, same in groupby(enumerate(tasks), lambda task: task[1][0])
-                }
+                predictor = TilePredictor(scanner, ShardStore(tiled.folder))
+                scans = run.shards("scanned", list(ranges))
+                complete_shards(predictor, ranges, scans, session, "Scanning", gpu)
+                keys = ranges_by_slide(ranges)
                 outliner = Outliner(
-                    run.work, run.out, card["classes"], positive, settings.threshold
+                    run.work, run.staging, card["classes"], positive, settings.threshold
                 )
-                slides = [
-                    (n, entry, record, pieces.get(n, []))
-                    for n, (entry, record) in enumerate(zip(entries, found.records, strict=True))
-                ]
-                finisher = SlideFinisher(predictor, scans, outliner, scales_for(card, settings)[1])
-                drawn = complete_parts(
-                    finisher, slides, folders["drawn"], session, "Drawing", gpu and settings.cascade
+                tasks = {key: (key, slides[key], keys.get(key, [])) for key in pending}
+                finest = scales_for(card, settings)[1]
+                finisher = SlideFinisher(predictor, scans.folder, outliner, finest)
+                complete_shards(
+                    finisher, tasks, results, session, "Drawing", gpu and settings.cascade
                 )
-            conclude_scan(run, card["classes"], positive, found, scans, drawn.notes().records)
+        conclude_scan(run, card["classes"], positive, results)
         return run.report(REPORT_FILE)
 
 

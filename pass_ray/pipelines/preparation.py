@@ -12,10 +12,10 @@ from pass_ray.io import storage
 from pass_ray.io.bank import PatchBank
 from pass_ray.io.donors import DonorPool, extra_counts, require_enough, training_rows
 from pass_ray.io.names import TRAIN, VALIDATION
-from pass_ray.io.parts import Part
 from pass_ray.io.patches import pixel_digest, read_rows
 from pass_ray.io.rows import row_batches
 from pass_ray.io.run import Run
+from pass_ray.io.shards import Shard, numbered
 from pass_ray.kernels.seeds import generator
 from pass_ray.messages import counted, require, say
 from pass_ray.models.batches import FRESH
@@ -23,7 +23,7 @@ from pass_ray.models.corpus import Corpus
 from pass_ray.models.lesson import Lesson
 from pass_ray.models.recipes import RECIPES
 from pass_ray.models.splits import made_from, subsample
-from pass_ray.pipelines.pool import complete_parts
+from pass_ray.pipelines.pool import complete_shards
 from pass_ray.pipelines.runtime import Session
 from pass_ray.settings.train import STITCHING, TrainSettings
 
@@ -50,7 +50,7 @@ class _Decoder:
     bank: PatchBank
     pools: dict[str, DonorPool] = field(default_factory=dict)
 
-    def __call__(self, task: tuple[int, pd.DataFrame | tuple[str, str, list[int]]]) -> Part:
+    def __call__(self, task: tuple[int, pd.DataFrame | tuple[str, str, list[int]]]) -> Shard:
         block, work = task
         if isinstance(work, pd.DataFrame):
             read, images, rejected = read_rows(work, self.bank.size)
@@ -75,7 +75,7 @@ class _Decoder:
             ]
         slots = self.bank.write(block, images)
         placed = [{**row, "slot": slot} for row, slot in zip(rows, slots, strict=True)]
-        return Part(pa.Table.from_pylist(placed, _SCHEMA), rejected)
+        return Shard(pa.Table.from_pylist(placed, _SCHEMA), rejected)
 
 
 class Preparation:
@@ -101,7 +101,10 @@ class Preparation:
         self.counts: Counter[str] = Counter()
 
     def decode(self, run: Run, session: Session) -> None:
-        corpus, self._shared = self._corpus, session.shared[-1:]  # Training reads only OUT.
+        corpus, self._shared = (
+            self._corpus,
+            session.probes.require_output,
+        )  # Training reads only OUT.
         self._bank = PatchBank(storage.join(run.work, "patches"), corpus.size)
         held_out = corpus.originals[corpus.originals["split"] != TRAIN]
         wanted = pd.concat([*self._trains.values(), corpus.stitched, held_out]).drop_duplicates(
@@ -113,9 +116,11 @@ class Preparation:
         for name, pool in self._pools.items():
             counts = extra_counts(pool.rows["label"], self._trials[0].per_class)
             tasks += [(name, *batch) for batch in pool.batches(counts, self._bank.block_rows)]
-        decoder, folder = _Decoder(self._bank, self._pools), storage.join(run.work, "decoded")
-        parts = complete_parts(
-            decoder, list(enumerate(tasks)), folder, replace(session, workers=None), "Decoding"
+        decoder = _Decoder(self._bank, self._pools)
+        keyed = numbered(list(enumerate(tasks)))
+        every_cpu = replace(session, options=replace(session.options, workers=None))
+        parts = complete_shards(
+            decoder, keyed, run.shards("decoded", list(keyed)), every_cpu, "Decoding"
         )
         decoded = parts.gather(_SCHEMA)
         self.rejected = decoded.rejected

@@ -8,15 +8,17 @@ import os
 import secrets
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from pass_ray.pipelines import ray_internals
+from pass_ray.pipelines.process_state import environment
+
 _PRIVATE = {
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On any system: bind to and advertise loopback.
+    **ray_internals.LOOPBACK_ONLY,
+    **ray_internals.NO_REPORTING,
     "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_USAGE_STATS_REPORT_URL": "disabled",
-    "RAY_DATA_USAGE_DISABLED": "1",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
     "NCCL_SOCKET_IFNAME": "lo",
@@ -27,47 +29,18 @@ _SHARED_FROM_HOME = (".cache", ".config", ".local", ".aws", "Library")
 
 
 @contextmanager
-def environment(changes: Mapping[str, str | None]) -> Iterator[None]:
-    """Set variables for a while. None unsets one."""
-
-    def apply(values: Mapping[str, str | None]) -> None:
-        for name, value in values.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
-
-    before = {name: os.environ.get(name) for name in changes}
-    apply(changes)
-    try:
-        yield
-    finally:
-        apply(before)
-
-
-@contextmanager
 def private_environment() -> Iterator[dict[str, str]]:
     """Keep Ray private while this is open. Yields more variables, for `ray.init` alone."""
     with environment(_PRIVATE), tempfile.TemporaryDirectory(prefix="pass-ray-home-") as home:
-        # Only this file, in the home of Ray's own processes, stops the metadata requests.
-        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        Path(home, ray_internals.BOOTSTRAP_FILE).write_text("{}")
         with suppress(OSError):
             (Path.home() / ".cache").mkdir(exist_ok=True)
         for name in _SHARED_FROM_HOME:
             if (Path.home() / name).exists():
                 Path(home, name).symlink_to(Path.home() / name)
-        from ray._private import ray_constants
-
-        # Ray read the variable on import, which a user's program may have done long before.
-        before, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
-        try:
-            yield {
-                "HOME": home,
-                "RAY_preload_python_modules": "pass_ray.pipelines.preload",
-                **_users_token(),
-            }
-        finally:
-            ray_constants.ENABLE_RAY_CLUSTER = before
+        with ray_internals.loopback_only():
+            preload = {ray_internals.PRELOAD_VARIABLE: "pass_ray.pipelines.preload"}
+            yield {"HOME": home, **preload, **_users_token()}
 
 
 def _users_token() -> dict[str, str]:

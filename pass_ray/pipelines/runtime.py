@@ -1,34 +1,39 @@
-"""Attach to the job's cluster, or start a private Ray for the job's length."""
+"""Attach to the job's cluster, or start a private Ray for as long as any job needs it."""
 
 import importlib
+import logging
 import os
-import signal
-import sys
-import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
 import ray
 
 from pass_ray.io.run import Run
-from pass_ray.messages import InputError, JobError, say, speaking_to
-from pass_ray.pipelines.privacy import environment, private_environment
-from pass_ray.pipelines.sharing import witnesses
+from pass_ray.messages import InputError
+from pass_ray.pipelines.privacy import private_environment
+from pass_ray.pipelines.process_state import Shared, environment
+from pass_ray.pipelines.sharing import Probes, probing
 from pass_ray.pipelines.submission import is_submitted
 from pass_ray.settings import RunOptions
+
+_RAY_LOGGERS = ("ray", "ray.data", "ray.train", "ray.tune")
+_ray = Shared[str | None]()
+_quiet = Shared[None]()
 
 
 @dataclass(frozen=True)
 class Session:
-    """A job's time on Ray. Each worker checks that it sees `shared` before it does anything."""
+    """A job's time on Ray."""
 
-    workers: int | None
-    shared: list[str]
-    dashboard: str | None
+    options: RunOptions = field(default_factory=RunOptions)
+    probes: Probes = field(default_factory=Probes)
+    """What each worker checks before it does anything."""
+    dashboard: str | None = None
 
 
 @contextmanager
@@ -40,64 +45,76 @@ def connect(
     A Ray that the caller has started is used as it is, and left running.
     """
     with ExitStack() as stack:
+        url = stack.enter_context(_ray.use(lambda: _running_ray(options, dashboard)))
         if not options.verbose:
-            stack.enter_context(_chatter_to_log())
-        url = None if ray.is_initialized() else _start(stack, options, dashboard)
-        yield Session(options.workers, witnesses(run, pd.Series(inputs).array), url)
-
-
-def _start(stack: ExitStack, options: RunOptions, dashboard: bool) -> str | None:
-    address = options.address or (os.environ["RAY_ADDRESS"] if is_submitted() else None)
-    for_init = {} if address else stack.enter_context(private_environment())
-    stack.callback(_shut_down)
-    # Ray's start is mostly waiting, which hides this slow import.
-    importer = threading.Thread(target=importlib.import_module, args=("ray.data",))
-    importer.start()
-    stack.callback(importer.join)
-    if address:
-        try:
-            context = ray.init(address, log_to_driver=options.verbose)
-        except ConnectionError as error:
-            raise InputError(f"No Ray cluster answers at {address}: {error}") from None
-    else:
-        with environment(for_init):
-            context = ray.init("local", include_dashboard=dashboard, log_to_driver=options.verbose)
-    importer.join()
-    return context.dashboard_url or None
-
-
-def _shut_down() -> None:
-    """Wait for Ray's processes to end. A second Ctrl-C must not leave half of them behind."""
-    with ExitStack() as stack:
-        if threading.current_thread() is threading.main_thread():
-            before = signal.signal(signal.SIGINT, signal.SIG_IGN)
-            stack.callback(signal.signal, signal.SIGINT, before)
-        ray.shutdown(wait_for_processes=True)
+            stack.enter_context(_quiet.use(_errors_only))
+        yield Session(options, stack.enter_context(probing(run, pd.Series(inputs).array)), url)
 
 
 @contextmanager
-def _chatter_to_log() -> Iterator[None]:
-    """Send all output but ours to a file, which is kept only if something unforeseen fails.
+def _running_ray(options: RunOptions, dashboard: bool) -> Iterator[str | None]:
+    """Yields the dashboard's address, if it has started one."""
+    if ray.is_initialized():
+        importlib.import_module("ray.data")
+        yield None
+        return
+    address = options.address or (os.environ["RAY_ADDRESS"] if is_submitted() else None)
+    # Ray's processes die with the thread that starts them, so that thread is one of their own.
+    # Off the main thread, Ray also leaves the signal handlers alone.
+    with ExitStack() as stack:
+        for_init = {} if address else stack.enter_context(private_environment())
+        owner = stack.enter_context(ThreadPoolExecutor(1))
+        stack.callback(_shut_down, owner)
+        # Ray's start is mostly waiting, which hides this slow import.
+        importer = threading.Thread(target=importlib.import_module, args=("ray.data",))
+        importer.start()
+        stack.callback(importer.join)
+        context = owner.submit(_start, address, for_init, options.verbose, dashboard).result()
+        importer.join()
+        yield context.dashboard_url or None
 
-    Ray's complete logs stay in its own session folder either way.
-    """
-    sys.stderr.flush()
-    terminal = os.dup(2)
-    with tempfile.NamedTemporaryFile(
-        "w", 1, prefix="pass-ray-", suffix=".log", delete=False
-    ) as log:
-        os.dup2(log.fileno(), 2)
-        keep = False
+
+def _start(address: str | None, variables: dict[str, str], verbose: bool, dashboard: bool) -> Any:
+    output: dict[str, Any] = {"log_to_driver": verbose, "configure_logging": verbose}
+    with ExitStack() as stack:
+        if not verbose:
+            stack.enter_context(_quiet.use(_errors_only))
+        if not address:
+            with environment(variables):
+                return ray.init("local", include_dashboard=dashboard, **output)
         try:
-            hidden = open(2, "w", 1, closefd=False)  # noqa: SIM115  Loggers may hold on to it.
-            with speaking_to(sys.stdout), redirect_stdout(hidden), redirect_stderr(hidden):
-                yield
-        except Exception as error:
-            if keep := not isinstance(error, (InputError, JobError, OSError)):
-                say(f"Ray's messages are in {log.name}")
-            raise
-        finally:
-            os.dup2(terminal, 2)
-            os.close(terminal)
-            if not keep:
-                os.remove(log.name)
+            return ray.init(address, **output)
+        except ConnectionError as error:
+            raise InputError(f"No Ray cluster answers at {address}: {error}") from None
+
+
+def _shut_down(owner: ThreadPoolExecutor) -> None:
+    """Wait for Ray's processes to end. A second Ctrl-C must not leave half of them behind."""
+    ending = owner.submit(ray.shutdown, wait_for_processes=True)
+    while not ending.done():
+        with suppress(KeyboardInterrupt):
+            ending.exception()
+    ending.result()
+
+
+@contextmanager
+def _errors_only() -> Iterator[None]:
+    """Hide Ray's notes on its own work. Its session folder keeps its logs either way."""
+    handlers = [
+        handler
+        for name in _RAY_LOGGERS
+        for handler in logging.getLogger(name).handlers
+        if isinstance(handler, logging.StreamHandler)
+        and not isinstance(handler, logging.FileHandler)
+    ]
+
+    def is_error(record: logging.LogRecord) -> bool:
+        return record.levelno >= logging.ERROR
+
+    for handler in handlers:
+        handler.addFilter(is_error)
+    try:
+        yield
+    finally:
+        for handler in handlers:
+            handler.removeFilter(is_error)

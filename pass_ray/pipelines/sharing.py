@@ -1,31 +1,65 @@
-"""Make sure that every node, whenever it joins, sees the same DATA and OUT as the driver."""
+"""Make sure that every worker sees the driver's DATA and OUT, and that its job still owns OUT."""
 
 import socket
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 
 from pass_ray.io import storage
 from pass_ray.io.run import Run
+from pass_ray.io.run_record import WORK_FOLDER
 from pass_ray.messages import JobError
 
 _SAMPLES = 8
+_SHARING = (
+    "On several nodes, DATA and OUT must be on s3://, gs://, or a disk that all nodes mount at the "
+    "same path."
+)
 
 
-def witnesses(run: Run | None, inputs: Sequence[str]) -> list[str]:
-    """A few files that the driver sees. OUT's is new, so that no node can have an old copy."""
-    spread = [inputs[index] for index in range(0, len(inputs), -(-len(inputs) // _SAMPLES) or 1)]
-    paths = [path for path in spread if storage.exists(path)]
-    if run:
-        paths.append(storage.join(run.work, f"{uuid.uuid4().hex}.witness"))
-        storage.write_bytes(paths[-1], b"")
-    return paths
+@dataclass(frozen=True)
+class Probes:
+    """Files that the driver sees: a few inputs, and one in OUT that lasts as long as the job."""
 
+    inputs: Sequence[str] = ()
+    output: str | None = None
 
-def require_visible(paths: Sequence[str]) -> None:
-    for path in paths:
-        if not storage.exists(path):
-            place = storage.parent(storage.parent(path)) if path.endswith(".witness") else path
+    def require_inputs(self) -> None:
+        for path in self.inputs:
+            if not storage.exists(path):
+                raise JobError(f"The node {socket.gethostname()} can't see {path}. {_SHARING}")
+
+    def require_output(self) -> None:
+        if self.output and not storage.exists(self.output):
+            out = self.output.partition(f"/{WORK_FOLDER}/")[0]
             raise JobError(
-                f"The node {socket.gethostname()} can't see {place}. On several nodes, DATA and "
-                "OUT must be on s3://, gs://, or a disk that all nodes mount at the same path."
+                f"The node {socket.gethostname()} can't see {out}, or another job has taken it "
+                f"over. {_SHARING}"
             )
+
+
+@contextmanager
+def probing(run: Run | None, inputs: Sequence[str]) -> Iterator[Probes]:
+    """Removes the probe files of earlier jobs, which stops any of their workers that live on."""
+    step = max(1, -(-len(inputs) // _SAMPLES))
+    visible = [path for path in inputs[::step] if storage.exists(path)]
+    if not run:
+        yield Probes(visible)
+        return
+    run.require_lock()
+    folder = storage.parent(run.work)
+    for name in storage.list_files(folder, recursive=False):
+        if name.endswith(".probe"):
+            storage.remove(storage.join(folder, name))
+    probe = storage.join(folder, f"{uuid.uuid4().hex}.probe")
+    storage.write_bytes(probe, b"")
+    try:
+        yield Probes(visible, probe)
+    except JobError:
+        with suppress(OSError):
+            run.require_lock()  # If this is the cause, it is the better message.
+        raise
+    finally:
+        with suppress(OSError):
+            storage.remove(probe)

@@ -12,8 +12,8 @@ import safetensors.numpy
 
 from pass_ray.io import storage
 from pass_ray.io.feature_files import read_view
-from pass_ray.io.parts import Part
 from pass_ray.io.predictions import PREDICTIONS_FILE, prediction_table, write_predictions
+from pass_ray.io.shards import Shard
 from pass_ray.models.describing import Describer, View
 from pass_ray.models.detector import ENCODER, Detector
 from pass_ray.models.saved import MODEL_FOLDER, write_model
@@ -48,7 +48,7 @@ class Student:
     card: dict[str, Any]
     views: Sequence[View]
     settings: TransferSettings
-    folder: str
+    files: list[str]
     encoder_file: str | None
     out: str
 
@@ -58,21 +58,21 @@ class Student:
         views = [View(low, float(sigma)) for low in scales for sigma in self.settings.sigma]
         return [None, *((repeat, view) for repeat in range(repeats) for view in views)]
 
-    def __call__(self, task: tuple[int, View] | None) -> Part:
+    def __call__(self, task: tuple[int, View] | None) -> Shard:
         if task is None:
             self._save_detector()
             examples = example_pictures(self.rows, self.card, self.views, self.settings.seed)
-            return Part(records=[{"examples": examples}])
+            return Shard(records=[{"examples": examples}])
         repeat, low = task
         highs = [
             View(high) for high, scale in _scale_pairs(self.settings) if scale == low.downsample
         ]
         found = [row for high in highs for row in self._study(repeat).results(high, low)]
-        return Part(records=[{"repeat": repeat, **row} for row in found])
+        return Shard(records=[{"repeat": repeat, **row} for row in found])
 
     def _features(self, view: View) -> np.ndarray:
         """Read afresh each time, since keeping 200,000 rows would take a gigabyte a view."""
-        features = read_view(self.folder, self.views.index(view), len(self.rows))
+        features = read_view(self.files, view, len(self.rows))
         return Describer(self.card, {}).for_learning(features)
 
     @cached_property

@@ -4,18 +4,20 @@ import json
 import os
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
+
+import pandas as pd
 
 from pass_ray.io import storage
-from pass_ray.settings.features import DescriptorSettings
-from pass_ray.settings.train import LearningSettings
+from pass_ray.pipelines.ray_internals import JOB_VARIABLE
+from pass_ray.settings.data import DataSettings
 
-Settings = TypeVar("Settings", bound=LearningSettings | DescriptorSettings)
-_JOB_VARIABLE = "RAY_JOB_CONFIG_JSON_ENV_VAR"
+Data = storage.PathLike | pd.DataFrame
+Settings = TypeVar("Settings", bound=DataSettings)
 
 
 def is_submitted() -> bool:
-    return _JOB_VARIABLE in os.environ
+    return JOB_VARIABLE in os.environ
 
 
 def output_path(path: storage.PathLike) -> str:
@@ -25,7 +27,7 @@ def output_path(path: storage.PathLike) -> str:
     runs in the temporary upload that `--working-dir` makes, it starts from ~/pass-ray-results.
     """
     full, here = storage.absolute(path), Path.cwd().resolve()
-    job = json.loads(os.environ.get(_JOB_VARIABLE, "{}"))
+    job = json.loads(os.environ.get(JOB_VARIABLE, "{}"))
     uploaded = bool(job.get("runtime_env", {}).get("working_dir"))
     root = os.environ.get("PASS_RAY_RESULTS") or ("~/pass-ray-results" if uploaded else None)
     if not (job and root) or storage.is_remote(full):
@@ -43,10 +45,28 @@ def input_path(path: storage.PathLike) -> str:
     return kept if kept != full and not storage.exists(full) and storage.exists(kept) else full
 
 
-def with_weights_located(settings: Settings) -> tuple[Settings, str]:
-    """`settings` with any weights file made absolute, and that file's part of the fingerprint."""
-    weights = settings.weights
-    if weights in ("pretrained", "random"):
-        return settings, ""
-    weights = input_path(weights)
-    return replace(settings, weights=weights), f" {next(storage.stamps([weights]))}"
+def input_data(data: Data) -> str | pd.DataFrame:
+    return data if isinstance(data, pd.DataFrame) else input_path(data)
+
+
+def paths_of(*data: str | pd.DataFrame) -> list[str]:
+    return [each for each in data if isinstance(each, str)]
+
+
+def with_files_located(settings: Settings) -> Settings:
+    """`settings` with an absolute path for each file or folder that it names."""
+    given = {name: getattr(settings, name, None) for name in ("annotations", "labels")}
+    given["weights"] = weights_file(settings)
+    paths: dict[str, Any] = {name: input_path(path) for name, path in given.items() if path}
+    return replace(settings, **paths)
+
+
+def weights_file(settings: DataSettings) -> str | None:
+    weights = getattr(settings, "weights", None)
+    return None if weights in ("pretrained", "random") else weights
+
+
+def weights_stamp(settings: DataSettings) -> str:
+    """Changes when the weights file does, if there is one."""
+    path = weights_file(settings)
+    return f" {next(storage.stamps([path]))}" if path else ""

@@ -9,16 +9,17 @@ import pandas as pd
 
 from pass_ray.io import storage
 from pass_ray.io.names import in_split_order
-from pass_ray.io.predictions import PREDICTIONS_FILE
-from pass_ray.io.run import Result, Run, open_run, write_json
+from pass_ray.io.run import Result, Run, write_json
+from pass_ray.io.run_rules import open_run
 from pass_ray.io.tables import write_csv
 from pass_ray.messages import JobError, counted, say, tally
 from pass_ray.models.comparison import CHOSEN_BY, SETTING, best_setting, by_seed, verdict
-from pass_ray.models.lesson import HISTORY_FILE, Lesson
+from pass_ray.models.lesson import Lesson
 from pass_ray.models.metrics import Scorer
 from pass_ray.models.saved import MODEL_FOLDER, MODEL_OUTPUTS, read_model, write_model
 from pass_ray.pipelines.capacity import place, refuse_early
 from pass_ray.pipelines.preparation import Preparation
+from pass_ray.pipelines.process_state import restoring_process
 from pass_ray.pipelines.runtime import connect
 from pass_ray.pipelines.submission import output_path
 from pass_ray.pipelines.train import Sources, read_inputs
@@ -34,10 +35,7 @@ from pass_ray.settings.train import (
 )
 
 _RESULTS_FILE, _BEST_FILE, _LOGS = "results.csv", "best.json", "tensorboard"
-_OUTPUTS = [
-    *(_RESULTS_FILE, _BEST_FILE, REPORT_FILE, *TABLE_FILES, *MODEL_OUTPUTS, f"{_LOGS}/*"),
-    *(f"trials/*/{name}" for name in (HISTORY_FILE, PREDICTIONS_FILE, *MODEL_OUTPUTS)),
-]
+_OUTPUTS = [_RESULTS_FILE, _BEST_FILE, REPORT_FILE, *TABLE_FILES, *MODEL_OUTPUTS, _LOGS, "trials"]
 
 
 def grid(settings: SweepSettings) -> list[TrainSettings]:
@@ -52,6 +50,7 @@ def grid(settings: SweepSettings) -> list[TrainSettings]:
     ]
 
 
+@restoring_process()
 def sweep(
     data: Sources,
     out: storage.PathLike,
@@ -98,7 +97,7 @@ def sweep(
             ledger = _Ledger(lessons, {name: axes(trial) for name, trial in trials.items()})
             if waiting := {name: lesson for name, lesson in lessons.items() if lesson.is_waiting()}:
                 say(f"{counted(len(waiting), 'trial')} to run, each by {placement}.")
-                say(f"Watch with: tensorboard --logdir {shlex.quote(run.path(_LOGS))}")
+                say(f"Watch with: tensorboard --logdir {shlex.quote(run.out)}")
                 if session.dashboard:
                     say(f"Ray's dashboard: http://{session.dashboard}")
                     say("For its token, run: ray get-auth-token")

@@ -1,6 +1,5 @@
 """`pass-ray synth`: new training patches, stitched from patches of the same class."""
 
-from collections import Counter
 from dataclasses import dataclass
 
 import pandas as pd
@@ -8,18 +7,21 @@ import pyarrow as pa
 
 from pass_ray.io import storage
 from pass_ray.io.donors import DonorPool, extra_counts, require_enough, training_rows
-from pass_ray.io.fingerprints import fingerprint
+from pass_ray.io.fingerprints import Inputs, refuse_inside
 from pass_ray.io.images import encode
 from pass_ray.io.manifest import load_manifest
 from pass_ray.io.names import TRAIN, file_name
-from pass_ray.io.parts import Part
 from pass_ray.io.patches import commonest_size, working_size
 from pass_ray.io.rows import TEXT_COLUMNS
-from pass_ray.io.run import MANIFEST_FILE, Result, open_run
+from pass_ray.io.run import Result
+from pass_ray.io.run_record import MANIFEST_FILE
+from pass_ray.io.run_rules import open_run
+from pass_ray.io.shards import Shard, numbered
 from pass_ray.messages import counted, require
-from pass_ray.pipelines.pool import complete_parts
+from pass_ray.pipelines.pool import complete_shards
+from pass_ray.pipelines.process_state import restoring_process
 from pass_ray.pipelines.runtime import connect
-from pass_ray.pipelines.submission import input_path, output_path
+from pass_ray.pipelines.submission import Data, input_data, output_path, paths_of
 from pass_ray.reports.preview import draw_preview
 from pass_ray.settings import RunOptions, SynthSettings
 
@@ -33,36 +35,55 @@ _SCHEMA = pa.schema(
     ]
 )
 _DONOR_PIXELS_PER_TASK = 32 << 20  # About half a second of work.
+_MOST_PATCHES_PER_TASK = 200
 
 
+@restoring_process()
 def synthesize(
-    data: storage.PathLike,
+    data: Data,
     out: storage.PathLike,
     settings: SynthSettings = SynthSettings(),
     options: RunOptions = RunOptions(),
 ) -> Result:
-    """Stitch `settings.per_class` new patches for each class from its training patches."""
-    pool, counts = _plan(load_manifest(input_path(data)), settings)
-    writer = _Writer(pool, counts, settings, output_path(out))
-    outputs = [
-        MANIFEST_FILE,
-        PREVIEW_FILE,
-        f"images/*/{writer.prefix}*{'[0-9]' * 6}.{settings.format}",
-    ]
-    inputs = fingerprint(pool.rows)
-    with open_run(writer.out, "synth", settings, inputs, outputs, options.overwrite) as run:
-        if not run.finished:
+    """Stitch new patches for each class from its training patches.
+
+    Args:
+        data: Folders of patches, a table or DataFrame that lists them, or another job's OUT.
+        out: The folder for the images, their manifest and a preview.
+        settings: The method, P, and how many patches to make.
+        options: Where the job runs.
+
+    Returns:
+        OUT's path, counts of the images, and how many donors were rejected.
+
+    Raises:
+        InputError: The settings or the input are wrong. OUT is left as it was.
+        JobError: The machine or the storage failed. The same call resumes.
+    """
+    data = input_data(data)
+    rows = load_manifest(data, settings)
+    pool, counts = _plan(rows, settings)
+    out = output_path(out)
+    refuse_inside(out, paths_of(data), rows["path"][rows["split"] != TRAIN].unique())
+    del rows
+    inputs = Inputs(paths_of(data), pool.rows)
+    outputs = [MANIFEST_FILE]
+    with open_run(out, "synth", settings, inputs, outputs, options.overwrite) as run:
+        if run.finished:
+            return run.report(PREVIEW_FILE)
+        writer = _Writer(pool, counts, settings, run.staging)
+        tasks = {f"{inputs.fingerprint}-{key}": task for key, task in writer.tasks().items()}
+        results = run.result_shards(list(tasks), MANIFEST_FILE)
+        if results.pending():
             with connect(options, run, pool.rows["path"]) as session:
-                parts = complete_parts(writer, writer.tasks(), run.work, session, "Stitching")
-            made = parts.merge_into(run.path(MANIFEST_FILE), _SCHEMA)
-            summary = (
-                f"Stitched {counted(made.counts.total(), 'patch')} of {pool.size[0]} x "
-                f"{pool.size[1]} px in {counted(len(made.counts), 'class')} "
-                f"({settings.method}, P = {settings.parts})."
-            )
-            run.finish(
-                {"images": made.counts.total(), "classes": made.counts}, made.rejected, summary
-            )
+                complete_shards(writer, tasks, results, session, "Stitching")
+        made = results.merge_into(run.path(MANIFEST_FILE), _SCHEMA)
+        summary = (
+            f"Stitched {counted(made.counts.total(), 'patch')} of {pool.size[0]} x "
+            f"{pool.size[1]} px in {counted(len(made.counts), 'class')} "
+            f"({settings.method}, P = {settings.parts})."
+        )
+        run.finish({"images": made.counts.total(), "classes": made.counts}, made.rejected, summary)
         return run.report(PREVIEW_FILE)
 
 
@@ -76,39 +97,56 @@ def _plan(rows: pd.DataFrame, settings: SynthSettings) -> tuple[DonorPool, dict[
     return DonorPool(train, settings.method, settings.parts, size, settings.seed), counts
 
 
+@dataclass(frozen=True)
+class _StitchTask:
+    """Make the patches of one class that have these numbers."""
+
+    label: str
+    indices: list[int]
+
+
+@dataclass(frozen=True)
+class _PreviewTask:
+    """Draw how the first patch of each of these classes is made."""
+
+    labels: list[str]
+
+
 @dataclass
 class _Writer:
-    """Makes and writes a batch of one class's patches, or, given None, the preview."""
-
     pool: DonorPool
     counts: dict[str, int]
     settings: SynthSettings
-    out: str
+    staging: str
 
-    @property
-    def prefix(self) -> str:
-        return f"{self.settings.method}{self.settings.parts}-s{self.settings.seed}-c"
-
-    def tasks(self) -> list[tuple[str, list[int]] | None]:
+    def tasks(self) -> dict[str, _StitchTask | _PreviewTask]:
         donor_pixels = self.pool.size[0] * self.pool.size[1] * self.pool.parts
-        batch = min(max(_DONOR_PIXELS_PER_TASK // donor_pixels, 1), 200)
-        return [None, *self.pool.batches(self.counts, batch)]
+        size = min(max(_DONOR_PIXELS_PER_TASK // donor_pixels, 1), _MOST_PATCHES_PER_TASK)
+        preview = _PreviewTask([label for label, count in self.counts.items() if count])
+        batches = [_StitchTask(*batch) for batch in self.pool.batches(self.counts, size)]
+        return numbered([preview, *batches])
 
-    def __call__(self, task: tuple[str, list[int]] | None) -> Part:
+    def __call__(self, task: _StitchTask | _PreviewTask) -> Shard:
         self.pool.rejected.clear()
-        if task is None:
-            picture = draw_preview(self.pool, [label for label, n in self.counts.items() if n])
-            storage.write_bytes(storage.join(self.out, PREVIEW_FILE), encode(picture, "png"))
-            return Part()
-        label, indices = task
-        rows = pa.Table.from_pylist([self._write(label, index) for index in indices], _SCHEMA)
-        return Part(rows, dict(self.pool.rejected), Counter({label: len(rows)}))
+        shard = Shard()
+        if isinstance(task, _PreviewTask):
+            picture = draw_preview(self.pool, task.labels)
+            shard.write_file(self.staging, PREVIEW_FILE, encode(picture, "png"))
+            return shard
+        rows = [self._stitch(shard, task.label, index) for index in task.indices]
+        shard.rows = pa.Table.from_pylist(rows, _SCHEMA)
+        shard.rejected.update(self.pool.rejected)
+        shard.counts[task.label] = len(rows)
+        return shard
 
-    def _write(self, label: str, index: int) -> dict[str, object]:
+    def _stitch(self, shard: Shard, label: str, index: int) -> dict[str, object]:
+        """Write one patch, and return its row of the manifest."""
+        settings = self.settings
         made = self.pool.make(label, index)
-        name = f"{self.prefix}{list(self.counts).index(label)}-{index:06d}"
-        path = f"images/{file_name(label)}/{name}.{self.settings.format}"
-        storage.write_bytes(storage.join(self.out, path), encode(made.image, self.settings.format))
+        number = list(self.counts).index(label)
+        name = f"{settings.method}{settings.parts}-s{settings.seed}-c{number}-{index:06d}"
+        path = f"images/{file_name(label)}/{name}.{settings.format}"
+        shard.write_file(self.staging, path, encode(made.image, settings.format))
         return {
             "id": name,
             "path": path,

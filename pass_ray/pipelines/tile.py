@@ -1,146 +1,155 @@
 """`pass-ray tile`: slides become a manifest of labelled boxes that every other job reads."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from dataclasses import dataclass
 
 import pandas as pd
 import pyarrow as pa
 
 from pass_ray.io import storage
 from pass_ray.io.cohort import SlideEntry, read_cohort
-from pass_ray.io.crashes import decoding
-from pass_ray.io.fingerprints import cohort_fingerprint
-from pass_ray.io.images import UnreadableError, encode
+from pass_ray.io.fingerprints import Inputs
+from pass_ray.io.images import encode
+from pass_ray.io.job_rows import describe_sources
 from pass_ray.io.names import file_name
-from pass_ray.io.parts import Part, Parts
 from pass_ray.io.patches import read_rows
-from pass_ray.io.run import MANIFEST_FILE, Result, Run, open_run
+from pass_ray.io.run import Result, Run
+from pass_ray.io.run_record import MANIFEST_FILE
+from pass_ray.io.run_rules import open_run
+from pass_ray.io.shards import Shard, ShardStore
 from pass_ray.io.tables import write_csv
-from pass_ray.io.tiling import SLIDES_FILE, TILE_SCHEMA, Survey, survey
+from pass_ray.io.tiling import SLIDES_FILE, TILE_SCHEMA
 from pass_ray.messages import counted, tally
-from pass_ray.pipelines.pool import complete_parts
-from pass_ray.pipelines.runtime import connect
-from pass_ray.pipelines.submission import input_path, output_path
+from pass_ray.pipelines.pool import complete_shards
+from pass_ray.pipelines.process_state import restoring_process
+from pass_ray.pipelines.runtime import Session, connect
+from pass_ray.pipelines.slide_tasks import (
+    TileRange,
+    by_key,
+    ranges_by_slide,
+    tile_ranges,
+    tile_slide,
+)
+from pass_ray.pipelines.submission import (
+    Data,
+    input_data,
+    output_path,
+    paths_of,
+    with_files_located,
+)
 from pass_ray.reports.overview import draw_overview
-from pass_ray.settings import RunOptions
-from pass_ray.settings.slides import SlideSettings, TileSettings
+from pass_ray.settings import RunOptions, TileSettings
 
 _EXPORTED_SCHEMA = TILE_SCHEMA.remove(TILE_SCHEMA.get_field_index("box_size"))
-_PIXELS_PER_TASK = 512 * 256 * 256
-Settings = TypeVar("Settings", bound=SlideSettings)
 
 
+@restoring_process()
 def tile(
-    slides: storage.PathLike,
+    slides: Data,
     out: storage.PathLike,
     settings: TileSettings = TileSettings(),
     options: RunOptions = RunOptions(),
 ) -> Result:
-    """Find the tissue in a slide, a folder or a table of slides, and label it tile by tile."""
-    settings = with_absolute_paths(settings)
-    entries = read_cohort(input_path(slides), settings)
-    inputs = cohort_fingerprint(entries)
-    outputs = [MANIFEST_FILE, SLIDES_FILE, "overviews/*.overview.jpg"]
-    if settings.export:
-        outputs.append(f"images/*/*_x[0-9]*_y*[0-9].{settings.export}")
-    with open_run(output_path(out), "tile", settings, inputs, outputs, options.overwrite) as run:
-        if not run.finished:
-            with connect(options, run, [entry.path for entry in entries]) as session:
-                surveyor, folder = _Overviewer(settings, run.out), storage.join(run.work, "slides")
-                surveys = complete_parts(surveyor, entries, folder, session, "Finding tissue")
+    """Find the tissue in slides, and label it tile by tile.
+
+    Args:
+        slides: A slide, a folder of slides, or a table or DataFrame that lists them.
+        out: The folder for the manifest, slides.csv and overviews. If it holds a run of the same
+            slides and settings, only the slides that are new or have changed are tiled.
+        settings: The tiles' scale and size, and where their labels come from.
+        options: Where the job runs.
+
+    Returns:
+        OUT's path, counts of the tiles and slides, and how many inputs were rejected.
+
+    Raises:
+        InputError: The settings or the input are wrong. OUT is left as it was.
+        JobError: The machine or the storage failed. The same call resumes.
+    """
+    settings = with_files_located(settings)
+    slides = input_data(slides)
+    entries = read_cohort(slides, settings)
+    named = [*paths_of(slides), settings.annotations, settings.labels]
+    inputs = Inputs.of_slides(named, entries)
+    outputs = [MANIFEST_FILE, SLIDES_FILE]
+    with open_run(
+        output_path(out), "tile", settings, inputs, outputs, options.overwrite, incremental=True
+    ) as run:
+        if run.finished:
+            return run.report(SLIDES_FILE)
+        tables = [path for path in paths_of(slides) if not storage.is_folder(path)]
+        run.record["sources"] = describe_sources([*tables, settings.annotations, settings.labels])
+        tasks = by_key(entries, inputs)
+        results = run.result_shards(list(tasks), MANIFEST_FILE)
+        if pending := results.pending():
+            with connect(options, run, [tasks[key].path for key in pending]) as session:
+                tiled = run.shards("tiled", pending) if settings.export else results
+                tiler = _SlideTiler(settings, run.staging)
+                complete_shards(tiler, tasks, tiled, session, "Finding tissue")
                 if settings.export:
-                    exporter = _Exporter(surveys, run.out, settings.export)
-                    found = surveys.notes()
-                    tasks = slices(found.records, settings.tile_size)
-                    exported = complete_parts(
-                        exporter, tasks, storage.join(run.work, "tiles"), session, "Exporting"
-                    )
-            if settings.export:
-                made = exported.merge_into(run.path(MANIFEST_FILE), _EXPORTED_SCHEMA)
-                _conclude(run, found, made)
-            else:
-                found = surveys.merge_into(run.path(MANIFEST_FILE), TILE_SCHEMA)
-                _conclude(run, found, Part())
+                    _export(run, tiled, results, settings, session)
+        schema = _EXPORTED_SCHEMA if settings.export else TILE_SCHEMA
+        _conclude(run, results.merge_into(run.path(MANIFEST_FILE), schema))
         return run.report(SLIDES_FILE)
 
 
-def with_absolute_paths(settings: Settings) -> Settings:
-    given = {name: getattr(settings, name) for name in ("annotations", "labels")}
-    paths: dict[str, Any] = {name: input_path(path) for name, path in given.items() if path}
-    return replace(settings, **paths)
-
-
-def surveyed(entry: SlideEntry, settings: TileSettings) -> tuple[Part, Survey | None]:
-    """A slide's tiles and its record. A slide that can't be tiled has a record too."""
-    record = {
-        "slide": entry.id,
-        "path": entry.path,
-        "label": entry.label,
-        "split": entry.split,
-        "group": entry.group,
-    }
-    try:
-        with decoding(entry.path):
-            found = survey(entry, settings)
-    except UnreadableError as error:
-        failed = {**record, "status": "failed", "reason": str(error)}
-        return Part(rejected={entry.path: str(error)}, records=[failed]), None
-    rows = pa.Table.from_pandas(found.tiles, TILE_SCHEMA, preserve_index=False)
-    return Part(rows, {}, Counter(found.tiles["label"]), [record | found.record]), found
-
-
-def slices(records: list[dict[str, Any]], tile_size: int) -> list[tuple[int, int, int]]:
-    """(slide's number, first row, rows), so that one large slide is spread over many workers."""
-    size = max(1, min(_PIXELS_PER_TASK // tile_size**2, 2048))
-    counts = [record.get("tiles", 0) for record in records]
-    return [
-        (number, start, size)
-        for number, count in enumerate(counts)
-        for start in range(0, count, size)
-    ]
-
-
 @dataclass
-class _Overviewer:
+class _SlideTiler:
     settings: TileSettings
-    out: str
+    staging: str
 
-    def __call__(self, entry: SlideEntry) -> Part:
-        part, found = surveyed(entry, self.settings)
+    def __call__(self, entry: SlideEntry) -> Shard:
+        sources = describe_sources([entry.path, entry.annotation])
+        shard, found = tile_slide(entry, self.settings)
         if found:
-            part.records[0]["overview"] = name = f"overviews/{file_name(entry.id)}.overview.jpg"
-            storage.write_bytes(
-                storage.join(self.out, name), encode(draw_overview(entry.id, found), "jpg")
-            )
-        return part
+            name = f"overviews/{file_name(entry.id)}.overview.jpg"
+            shard.records[0].update(overview=name, sources=sources)
+            shard.write_file(self.staging, name, encode(draw_overview(entry.id, found), "jpg"))
+        return shard
 
 
 @dataclass
-class _Exporter:
-    surveys: Parts
-    out: str
+class _TileExporter:
+    tiled: ShardStore
+    staging: str
     file_format: str
 
-    def __call__(self, task: tuple[int, int, int]) -> Part:
-        rows, images, rejected = read_rows(self.surveys.slice(*task))
+    def __call__(self, tiles: TileRange) -> Shard:
+        rows, images, rejected = read_rows(tiles.rows(self.tiled))
         names = [
             f"images/{file_name(label or 'unlabelled')}/"
             f"{file_name(slide)}_x{x}_y{y}.{self.file_format}"
             for label, slide, x, y in rows[["label", "slide", "x", "y"]].itertuples(index=False)
         ]
-        for name, image in zip(names, images, strict=True):
-            storage.write_bytes(storage.join(self.out, name), encode(image, self.file_format))
         table = pa.Table.from_pandas(
             rows.assign(path=names), _EXPORTED_SCHEMA, preserve_index=False
         )
-        return Part(table, rejected, Counter(rows["label"]))
+        shard = Shard(table, rejected, Counter(rows["label"]))
+        for name, image in zip(names, images, strict=True):
+            shard.write_file(self.staging, name, encode(image, self.file_format))
+        return shard
 
 
-def _conclude(run: Run, found: Part, exported: Part) -> None:
-    slides = pd.DataFrame(found.records).convert_dtypes()
+def _export(
+    run: Run, tiled: ShardStore, results: ShardStore, settings: TileSettings, session: Session
+) -> None:
+    """Write the images of the slides in `tiled`, and then each slide's shard of `results`."""
+    slides = {key: Shard.from_notes(pa.table({}), shard.notes()) for key, shard in tiled.items()}
+    ranges = tile_ranges({key: slides[key].records[0] for key in slides}, settings.tile_size)
+    exporter = _TileExporter(ShardStore(tiled.folder), run.staging, str(settings.export))
+    complete_shards(exporter, ranges, run.shards("exported", list(ranges)), session, "Exporting")
+    keys = ranges_by_slide(ranges)
+    for key, slide in slides.items():
+        exported = run.shards("exported", keys.get(key, [])).gather(_EXPORTED_SCHEMA)
+        slide.counts.clear()  # The tiles that were written count, and not those that were found.
+        exported.add_notes(slide)
+        results.write(key, exported)
+
+
+def _conclude(run: Run, found: Shard) -> None:
+    slides = pd.DataFrame(found.records).drop(columns="sources", errors="ignore").convert_dtypes()
     write_csv(run.path(SLIDES_FILE), slides)
-    classes = dict(sorted((exported.counts or found.counts).items()))
+    classes = dict(sorted(found.counts.items()))
     statuses = Counter(slides["status"])
     readers = {record["slide"]: record["reader"] for record in found.records if "reader" in record}
     counts = {
@@ -148,13 +157,10 @@ def _conclude(run: Run, found: Part, exported: Part) -> None:
         "classes": classes,
         "slides": statuses,
         "readers": readers,
+        "damaged_tiles": len(found.rejected) - statuses["failed"],
     }
     named = tally({name or "unlabelled": count for name, count in classes.items()})
     summary = f"Tiles: {named or 'none'}.\nSlides: {tally(statuses)}."
     if strays := sum(record.get("strays", 0) for record in found.records):
         summary += f" Ignored {counted(strays, 'stray annotation')} with no area."
-    run.finish(
-        {**counts, "damaged_tiles": len(exported.rejected)},
-        found.rejected | exported.rejected,
-        summary,
-    )
+    run.finish(counts, found.rejected, summary)

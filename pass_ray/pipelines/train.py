@@ -6,27 +6,41 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TypeVar
 
+import pandas as pd
+
 from pass_ray.io import storage
+from pass_ray.io.fingerprints import Inputs
 from pass_ray.io.predictions import PREDICTIONS_FILE
-from pass_ray.io.run import Result, Run, open_run, write_json
-from pass_ray.messages import InputError, require_extra, say
+from pass_ray.io.run import Result, Run, write_json
+from pass_ray.io.run_rules import open_run
+from pass_ray.messages import require_extra, say
 from pass_ray.models.corpus import Corpus, load_corpus
 from pass_ray.models.lesson import HISTORY_FILE, Lesson
 from pass_ray.models.metrics import METRICS_FILE, evaluate_splits
 from pass_ray.models.saved import MODEL_OUTPUTS
 from pass_ray.pipelines.capacity import place, refuse_early
 from pass_ray.pipelines.preparation import Preparation
+from pass_ray.pipelines.process_state import restoring_process
 from pass_ray.pipelines.runtime import connect
-from pass_ray.pipelines.submission import input_path, output_path, with_weights_located
+from pass_ray.pipelines.submission import (
+    Data,
+    input_data,
+    output_path,
+    paths_of,
+    weights_file,
+    weights_stamp,
+    with_files_located,
+)
 from pass_ray.reports.pages import REPORT_FILE
 from pass_ray.reports.progress import progress
 from pass_ray.reports.training import summarise, write_training_report
 from pass_ray.settings.train import LearningSettings, TrainOptions, TrainSettings
 
-Sources = storage.PathLike | Sequence[storage.PathLike]
+Sources = Data | Sequence[Data]
 Settings = TypeVar("Settings", bound=LearningSettings)
 
 
+@restoring_process()
 def train(
     data: Sources,
     out: storage.PathLike,
@@ -50,7 +64,7 @@ def train(
                 preparation.decode(run, session)
                 placement = place(options, settings.batch_size, corpus.size)
                 lesson = preparation.lesson(
-                    settings, weights, storage.join(run.work, "train"), run.out
+                    settings, weights, storage.join(run.work, "train"), run.staging
                 )
                 if not lesson.outcome():
                     say(f"Training on {len(lesson.train):,} rows, by {placement}.")
@@ -60,13 +74,15 @@ def train(
         return run.report(REPORT_FILE)
 
 
-def read_inputs(data: Sources, settings: Settings) -> tuple[Corpus, Settings, str]:
+def read_inputs(data: Sources, settings: Settings) -> tuple[Corpus, Settings, Inputs]:
     """The corpus, the settings with any weights file made absolute, and a fingerprint of both."""
     require_extra("train", "torch", "timm", "tensorboardX")
-    sources = [data] if isinstance(data, (str, os.PathLike)) else data
-    corpus = load_corpus([input_path(source) for source in sources], settings)
-    settings, weights = with_weights_located(settings)
-    return corpus, settings, corpus.fingerprint + weights
+    sources = [data] if isinstance(data, (str, os.PathLike, pd.DataFrame)) else data
+    located = [input_data(source) for source in sources]
+    corpus = load_corpus(located, settings)
+    settings = with_files_located(settings)
+    named = [*paths_of(*located), weights_file(settings)]
+    return corpus, settings, Inputs(named, corpus.rows, weights_stamp(settings))
 
 
 @contextmanager
@@ -95,7 +111,7 @@ def _conclude(run: Run, lesson: Lesson, corpus: Corpus, preparation: Preparation
     outcome = lesson.outcome()
     assert outcome
     if outcome["status"] == "failed":
-        raise InputError(outcome["error"])
+        run.fail(outcome["error"], HISTORY_FILE)
     probabilities = lesson.probabilities()
     metrics = evaluate_splits(lesson.held_out, probabilities, corpus.classes, corpus.ordered)
     write_json(run.path(METRICS_FILE), metrics)

@@ -6,25 +6,35 @@ import numpy as np
 import pandas as pd
 
 from pass_ray.io import storage
-from pass_ray.io.fingerprints import fingerprint
+from pass_ray.io.fingerprints import Inputs
 from pass_ray.io.manifest import load_manifest
 from pass_ray.io.names import TRAIN
-from pass_ray.io.parts import Part
 from pass_ray.io.patches import field_width
 from pass_ray.io.predictions import PREDICTIONS_FILE
 from pass_ray.io.rows import is_stitched
-from pass_ray.io.run import Result, Run, open_run
+from pass_ray.io.run import Result, Run
+from pass_ray.io.run_rules import open_run
+from pass_ray.io.shards import Shard, numbered
 from pass_ray.io.tables import write_csv
 from pass_ray.messages import counted, require, say
 from pass_ray.models.estimators import EXACT_SVM_ROWS, PCA_RANKS
 from pass_ray.models.saved import MODEL_OUTPUTS
 from pass_ray.models.splits import class_map, has_groups, positive_class
 from pass_ray.models.study import SCORES, has_own_splits, split_for
-from pass_ray.pipelines.features import Extraction
-from pass_ray.pipelines.pool import complete_parts
+from pass_ray.pipelines.features import DIGEST_SCHEMA, Extraction
+from pass_ray.pipelines.pool import complete_shards
+from pass_ray.pipelines.process_state import restoring_process
 from pass_ray.pipelines.runtime import connect
 from pass_ray.pipelines.studying import Student, views_needed
-from pass_ray.pipelines.submission import input_path, output_path, with_weights_located
+from pass_ray.pipelines.submission import (
+    Data,
+    input_data,
+    output_path,
+    paths_of,
+    weights_file,
+    weights_stamp,
+    with_files_located,
+)
 from pass_ray.reports.pages import REPORT_FILE
 from pass_ray.reports.transferring import (
     cost_table,
@@ -38,22 +48,25 @@ _OUTPUTS = [_RESULTS_FILE, _REPEATS_FILE, PREDICTIONS_FILE, REPORT_FILE, *MODEL_
 _CELL = ["hr", "lr", "sigma", "condition", "split"]
 
 
+@restoring_process()
 def transfer(
-    data: storage.PathLike,
+    data: Data,
     out: storage.PathLike,
     settings: TransferSettings = TransferSettings(),
     options: DeviceOptions = DeviceOptions(),
 ) -> Result:
     """Score every pair of scales at every σ in all seven conditions, and save the detector."""
-    settings, weights = with_weights_located(settings)
-    rows = load_manifest(input_path(data))
+    settings = with_files_located(settings)
+    data = input_data(data)
+    rows = load_manifest(data, settings)
     if stitched := is_stitched(rows).sum():
         say(f"Left out {counted(stitched, 'stitched patch')}: the study is of real ones.")
     rows = rows[~is_stitched(rows)]
     classes = class_map(rows["label"])[0]
     positive = positive_class(classes, settings.positive)
     _require_learnable(rows.assign(digest=rows["id"]), settings.seed)
-    extraction = Extraction(rows, settings, views_needed(settings))
+    inputs = Inputs([*paths_of(data), weights_file(settings)], rows, weights_stamp(settings))
+    extraction = Extraction(inputs, settings, views_needed(settings))
     field = field_width(rows, extraction.native[0], settings.mpp)
     card = {
         **extraction.card,
@@ -66,26 +79,34 @@ def transfer(
         output_path(out),
         "transfer",
         settings,
-        fingerprint(rows) + weights,
+        inputs,
         _OUTPUTS,
         options.overwrite,
     ) as run:
         if not run.finished:
             extraction.stage_encoder(run)
             with connect(options, run, rows["path"]) as session:
-                folder = storage.join(run.work, "features")
-                described = extraction.run(run, folder, session, options.device)
+                store = run.shards("described", list(extraction.tasks))
+                extraction.run(store, run.work, session, options.device, digests=True)
+                described = store.gather(DIGEST_SCHEMA)
+                files = [storage.join(run.work, name) for name in described.files]
                 rows = described.rows.to_pandas().merge(
                     rows.drop(columns="digest", errors="ignore"), on="id"
                 )
                 rows["target"] = pd.Index(classes).get_indexer(rows["label"])
                 _require_learnable(rows, settings.seed)
                 student = Student(
-                    rows, card, extraction.views, settings, folder, extraction.encoder_file, run.out
+                    rows,
+                    card,
+                    extraction.views,
+                    settings,
+                    files,
+                    extraction.encoder_file,
+                    run.staging,
                 )
-                studied = complete_parts(
-                    student, student.tasks(), storage.join(run.work, "studied"), session, "Studying"
-                )
+                tasks = numbered(student.tasks())
+                studied = run.shards("studied", list(tasks))
+                complete_shards(student, tasks, studied, session, "Studying")
             _conclude(run, student, studied.notes().records, described)
         return run.report(REPORT_FILE)
 
@@ -102,7 +123,7 @@ def _require_learnable(rows: pd.DataFrame, seed: int) -> None:
     )
 
 
-def _conclude(run: Run, student: Student, records: list[dict[str, Any]], described: Part) -> None:
+def _conclude(run: Run, student: Student, records: list[dict[str, Any]], described: Shard) -> None:
     repeats = pd.DataFrame(records[1:])
     cells = repeats.drop(columns=["repeat", "pca_rank"]).groupby(_CELL, sort=False)
     results = cells.mean()

@@ -15,7 +15,8 @@ from pass_ray.io.names import file_name
 from pass_ray.models.lesson import Lesson
 from pass_ray.pipelines.capacity import Placement
 from pass_ray.pipelines.fitting import fit
-from pass_ray.pipelines.privacy import environment
+from pass_ray.pipelines.process_state import environment
+from pass_ray.pipelines.ray_internals import QUIET_TUNE
 from pass_ray.settings.train import STITCHING, TrainSettings
 
 
@@ -121,7 +122,7 @@ def run_trials(
             verbose=0,
         ),
     )
-    with environment({"RAY_AIR_NEW_OUTPUT": "0"}):
+    with environment(QUIET_TUNE):
         tuner.fit()
     if not all(lesson.outcome() for lesson in lessons.values()):
         raise KeyboardInterrupt  # Tune answers Ctrl-C by returning what it has.

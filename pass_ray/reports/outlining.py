@@ -11,8 +11,8 @@ from pass_ray.io import storage
 from pass_ray.io.cohort import SlideEntry
 from pass_ray.io.images import decode, encode
 from pass_ray.io.names import NORMAL, TUMOR, file_name
-from pass_ray.io.parts import Part
 from pass_ray.io.predictions import PREDICTION_SCHEMA, probabilities_of
+from pass_ray.io.shards import Shard
 from pass_ray.io.tiling import TILE_SCHEMA
 from pass_ray.models.lesions import find_lesions, match_lesions
 from pass_ray.reports.heatmap import as_geojson, draw_heatmap
@@ -44,11 +44,11 @@ class Outliner:
     positive: int
     threshold: float
 
-    def __call__(self, entry: SlideEntry, record: dict[str, Any], parts: list[Part]) -> Part:
+    def __call__(self, entry: SlideEntry, record: dict[str, Any], scanned: Shard) -> None:
         if record["status"] == "failed":
-            return Part(records=[record])
+            return
         bounds, step, name = record.pop("bounds"), record.pop("step"), self.classes[self.positive]
-        tiles = pa.concat_tables([SCAN_SCHEMA.empty_table(), *(part.rows for part in parts)])
+        tiles = scanned.rows
         scores = probabilities_of(tiles)[:, self.positive] if len(tiles) else np.empty(0)
         corners = np.column_stack([tiles["x"], tiles["y"]])
         lesions = find_lesions(corners, step, scores, self.threshold)
@@ -59,14 +59,10 @@ class Outliner:
         picture = draw_heatmap(entry.id, name, canvas, corners, round(step), scores, lesions, truth)
         files = {"heatmap": "heatmap.jpg", "outlines": "outlines.geojson"}
         files = {key: f"slides/{file_name(entry.id)}.{ending}" for key, ending in files.items()}
-        storage.write_bytes(storage.join(self.out, files["heatmap"]), encode(picture, "jpg"))
-        storage.write_bytes(
-            storage.join(self.out, files["outlines"]), as_geojson(lesions, name, bounds)
-        )
+        scanned.write_file(self.out, files["heatmap"], encode(picture, "jpg"))
+        scanned.write_file(self.out, files["outlines"], as_geojson(lesions, name, bounds))
 
-        record |= files | {
-            "damaged_tiles": len({place for part in parts for place in part.rejected})
-        }
+        record |= files | {"damaged_tiles": len(scanned.rejected)}
         complete = entry.label == NORMAL or bool(entry.outlines and entry.exhaustive)
         record["label"] = entry.label or (
             name if not truth.is_empty else NORMAL if complete else ""
@@ -85,4 +81,3 @@ class Outliner:
             record |= {"status": "failed", "reason": "no tile could be read"}
         if complete:  # Elsewhere, a find outside the outlines may well be right.
             record["matches"] = match_lesions(lesions, truth, record["slide_mpp"])
-        return Part(records=[record])

@@ -1,12 +1,10 @@
 """A scanned cohort: its tables, scores, page and closing lines."""
 
-from typing import Any
-
 import pandas as pd
 
-from pass_ray.io.parts import Part, Parts
 from pass_ray.io.predictions import PREDICTIONS_FILE
 from pass_ray.io.run import Run, write_json
+from pass_ray.io.shards import ShardStore
 from pass_ray.io.tables import write_csv
 from pass_ray.io.tiling import SLIDES_FILE
 from pass_ray.messages import counted, tally
@@ -20,11 +18,10 @@ def conclude_scan(
     run: Run,
     classes: list[str],
     positive: int,
-    surveys: Part,
-    scans: Parts,
-    records: list[dict[str, Any]],
+    scans: ShardStore,
 ) -> None:
     scanned = scans.merge_into(run.path(PREDICTIONS_FILE), SCAN_SCHEMA)
+    records = scanned.records
     records.sort(key=lambda record: -record.get("score", -1))
     slides = pd.DataFrame(records).drop(columns="matches", errors="ignore")
     slides = slides.reindex(
@@ -70,4 +67,4 @@ def conclude_scan(
         "scan_seconds": seconds,
         "readers": readers,
     }
-    run.finish(counts, surveys.rejected | scanned.rejected, "\n".join(lines))
+    run.finish(counts, scanned.rejected, "\n".join(lines))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
-from pass_ray.messages import require
+from pass_ray.messages import require, require_extra
 
 MAX_SIZE = 4096
 MAX_PER_CLASS = 1_000_000
@@ -19,13 +19,18 @@ class RunOptions:
     """A Ray cluster to attach to. By default a submitted job uses its own cluster, and any other
     starts a private Ray on this machine."""
     overwrite: bool = False
-    """Replace an earlier run in OUT. Only files that pass-ray wrote are removed."""
+    """Replace an earlier run in OUT. Its results stay until the new ones are ready, and only
+    files that pass-ray wrote and that are unchanged are removed."""
     verbose: bool = False
     """Show Ray's own messages."""
+    reader: Literal["auto", "openslide", "cucim"] = "auto"
+    """What reads slides. auto takes the fastest that comes with pass-ray. cucim is an extra."""
 
     def __post_init__(self) -> None:
         require_choices(self)
         require_range(self, "workers", 1, 100_000)
+        if self.reader == "cucim":
+            require_extra("cucim", "cucim")
 
 
 @dataclass(frozen=True, kw_only=True)

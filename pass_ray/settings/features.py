@@ -3,10 +3,11 @@ from typing import Literal
 
 from pass_ray.messages import require
 from pass_ray.settings.common import MAX_SIZE, require_choices, require_range, require_several
+from pass_ray.settings.data import DataSettings
 
 
 @dataclass(frozen=True, kw_only=True)
-class DescriptorSettings:
+class DescriptorSettings(DataSettings):
     """How patches become feature vectors."""
 
     descriptor: str = "mclbp"
@@ -27,6 +28,7 @@ class DescriptorSettings:
     """Chooses the noise and the splits."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         require_choices(self)
         require_several(self, "downsample", "sigma")
         require_range(self, "downsample", 1, 256)

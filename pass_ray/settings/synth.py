@@ -2,10 +2,11 @@ from dataclasses import dataclass
 from typing import Literal
 
 from pass_ray.settings.common import require_stitching
+from pass_ray.settings.data import DataSettings
 
 
 @dataclass(frozen=True, kw_only=True)
-class SynthSettings:
+class SynthSettings(DataSettings):
     """What `synth` makes."""
 
     method: Literal["slic", "rec"] = "slic"
@@ -22,4 +23,5 @@ class SynthSettings:
     """Chooses donors and layouts."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         require_stitching(self)

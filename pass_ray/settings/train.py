@@ -8,6 +8,7 @@ from pass_ray.settings.common import (
     require_several,
     require_stitching,
 )
+from pass_ray.settings.data import DataSettings
 
 Method = Literal["none", "rec", "slic", "oversample", "cutmix", "mixup", "cutout"]
 RecipeName = Literal["paper", "robust"]
@@ -15,7 +16,7 @@ STITCHING = ("rec", "slic")
 
 
 @dataclass(frozen=True, kw_only=True)
-class LearningSettings:
+class LearningSettings(DataSettings):
     """What a single training and a sweep have in common."""
 
     per_class: int | Literal["balance"] = 600
@@ -40,6 +41,7 @@ class LearningSettings:
     """Chooses the hold-out, the subsample, donors, order and augmentation."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         require_stitching(self)
         require_range(self, "size", 32, 4096)
         require_range(self, "epochs", 1, 10_000)

@@ -31,6 +31,7 @@ def test_sources_are_recognised_after_a_move():
     every = rows_of(list("aaa"), "")
     stitched = pd.DataFrame(
         {
+            "label": "a",
             "sources": [
                 ["p0", "p1"],
                 ["p0", "p2"],
@@ -42,6 +43,8 @@ def test_sources_are_recognised_after_a_move():
         }
     )
     assert made_from(stitched, every[:2], every).tolist() == [True, False, True, False, False]
+    corrected = every.assign(label=["a", "b", "a"])
+    assert made_from(stitched, corrected, corrected).tolist() == [False, True, False, True, True]
 
 
 def test_numbered_classes_are_ordered():

@@ -19,9 +19,10 @@ from ray.cluster_utils import Cluster
 from pass_ray.cli import main
 from pass_ray.pipelines.capacity import GPU_POOL, POOL_LABEL
 from pass_ray.pipelines.pool import map_tasks
-from pass_ray.pipelines.privacy import environment, private_environment
+from pass_ray.pipelines.privacy import private_environment
+from pass_ray.pipelines.process_state import environment
 from pass_ray.pipelines.runtime import Session
-from tests.making import BIN, TINY_TRAINING, ray_workers, results, wait_until
+from tests.making import BIN, TINY_TRAINING, ray_workers, results, wait_until, written
 from tests.slides import asap, pyramid, square, tissue_of
 
 
@@ -65,23 +66,23 @@ def run(folder, faults):
         "tile": (
             [slides],
             [*outlines, "--tile-size", 512, "--stride", 128, "--export", "jpg"],
-            "tiles",
+            "exported",
         ),
-        "synth": ([tiles], ["--per-class", 200, "--size", 256], "."),
-        "features": ([tiles], ["--downsample", 1, 8, "--sigma", 0, 0.1], "described"),
+        "synth": ([tiles], ["--per-class", 200, "--size", 256], "results"),
+        "features": ([tiles], ["--downsample", 1, 8, "--sigma", 0, 0.1], "results"),
         "transfer": (
             [tiles],
             ["--size", 64, "--downsample", 1, 2, "--sigma", 0, "--repeats", 6],
             "studied",
         ),
-        "predict": ([folder / "transfer", tiles], [], "."),
+        "predict": ([folder / "transfer", tiles], [], "results"),
     }
     for job, (inputs, flags, stage) in jobs.items():
         broken, whole = folder / f"{job}-broken", folder / job
-        parts = broken / ".pass-ray-work" / stage
+        shards = f".pass-ray-work/*/{stage}/*.arrow"
         faults.interrupt(
             [job, *inputs, broken, *flags],
-            lambda parts=parts: len(list(parts.glob("*.arrow"))),
+            lambda broken=broken, shards=shards: len(list(broken.glob(shards))),
             "MapWorker",
         )
         for out in (broken, whole):
@@ -91,13 +92,14 @@ def run(folder, faults):
 
     learning = [*TINY_TRAINING, "--train-per-class", 20, "--epochs", 14, "--method", "none"]
     for job, flags, trial in [
-        ("train", [], "."),
+        ("train", [], "results"),
         ("sweep", ["--seeds", 1], "trials/test_resnet-paper-none-seed0"),
     ]:
         words, out = [job, tiles, folder / job, *learning, *flags], folder / job / trial
 
-        def history(path=out / "history.json"):
-            return json.loads(path.read_text()) if path.exists() else []
+        def history(out=folder / job, trial=trial):
+            paths = (written(out, f"{trial}/history.json") or [None])[0]
+            return json.loads(paths.read_text()) if paths else []
 
         faults.interrupt(words, lambda: len(history()), "RayTrainWorker")
         early = history()
@@ -114,7 +116,7 @@ def pools_grow_and_keep_off_gpu_nodes(cluster):
         return ray.get_runtime_context().get_node_id()
 
     used, late = set(), None
-    for node in map_tasks(where, range(2000), Session(None, [], None), "Working"):
+    for node in map_tasks(where, range(2000), Session(), "Working"):
         used.add(node)
         late = late or cluster.add_node(num_cpus=1)
         if node == late.node_id:

@@ -10,16 +10,18 @@ import pandas as pd
 import pytest
 
 import pass_ray
-from pass_ray.pipelines.pool import complete_parts, map_tasks
+from pass_ray.io.shards import Shard, ShardStore, numbered
+from pass_ray.pipelines.pool import complete_shards, map_tasks
 from pass_ray.pipelines.runtime import Session, connect
-from tests.making import ROOT, ray_workers, results, wait_until
+from pass_ray.pipelines.sharing import Probes
+from tests.making import ROOT, ray_workers, results, wait_until, written
 
 
 def test_a_killed_actor_changes_no_byte(command, patches, tmp_path):
     flags = ("--per-class", 400, "--size", 256)
 
     def kill_an_actor():
-        wait_until(lambda: list(tmp_path.glob("broken/images/*/*.png")))
+        wait_until(lambda: written(tmp_path / "broken", "images/*/*.png"))
         ray_workers("MapWorker")[0].kill()
         return not (tmp_path / "broken/manifest.parquet").exists()
 
@@ -50,25 +52,27 @@ def test_a_file_that_crashes_its_decoder_is_rejected(cluster, patches):
 
 def test_a_full_disk_is_named_and_finished_parts_are_kept(cluster, tmp_path):
     def work(number):
-        from pass_ray.io.parts import Part
-
         if number == 3 and not (tmp_path / "room").exists():
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        return Part(records=[{"number": number, "late": (tmp_path / "room").exists()}])
+        return Shard(records=[{"number": number, "late": (tmp_path / "room").exists()}])
 
-    arguments = (work, range(5), str(tmp_path / "parts"), Session(1, [], None), "Working")
+    tasks = numbered(range(5))
+    store = ShardStore(str(tmp_path / "shards"), list(tasks))
+    arguments = (work, tasks, store, Session(pass_ray.RunOptions(workers=1)), "Working")
     with pytest.raises(pass_ray.JobError, match=r"No space left.*\n.*resume"):
-        complete_parts(*arguments)
+        complete_shards(*arguments)
     (tmp_path / "room").touch()
-    records = complete_parts(*arguments).notes().records
+    records = complete_shards(*arguments).notes().records
     assert [record["number"] for record in records] == list(range(5))
     assert (records[0]["late"], records[3]["late"]) == (False, True)
 
 
 def test_a_node_that_can_not_see_out_stops_the_job_before_it_writes(cluster, tmp_path):
-    session = Session(None, [str(tmp_path / "out/work/only-on-the-head.witness")], None)
-    with pytest.raises(pass_ray.JobError, match=r"can't see \S+/out\. .* s3://"):
-        complete_parts(print, [1], str(tmp_path / "out/work"), session, "Working")
+    session = Session(probes=Probes(output=str(tmp_path / "out/.pass-ray-work/on-the-head.probe")))
+    with pytest.raises(pass_ray.JobError, match=r"can't see \S+/out, .* s3://"):
+        complete_shards(
+            print, {"a": 1}, ShardStore(str(tmp_path / "out"), ["a"]), session, "Working"
+        )
     assert not (tmp_path / "out").exists()
 
 

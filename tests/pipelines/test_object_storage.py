@@ -15,7 +15,6 @@ from moto.server import ThreadedMotoServer
 import pass_ray
 from pass_ray.io import cache, lock, storage
 from pass_ray.io.manifest import load_manifest
-from pass_ray.io.parts import Parts
 from tests.making import BIN, TINY_TRAINING, listening, results, wait_until
 from tests.slides import asap, pyramid, square, tissue_of
 
@@ -77,7 +76,7 @@ def test_every_job_reads_and_writes_the_bucket(command, store, request, tmp_path
             [*TINY_TRAINING, "--epochs", 1, "--method", "none", "--seeds", 1],
             "best.json",
         ),
-        ("features", [tiles], [], "features/part-0000000.parquet"),
+        ("features", [tiles], [], "features/tumor_001.00000.parquet"),
         ("transfer", [tiles], ["--downsample", 1, 2, "--sigma", 0, "--repeats", 1], "report.html"),
         ("predict", [f"{bucket}/transfer", f"{bucket}/slides"], [], "slides/tumor_001.heatmap.jpg"),
     ]:
@@ -101,7 +100,7 @@ def test_a_stopped_store_is_named_and_the_run_resumes(
     flags = ("--per-class", 60, "--size", 1024, "--method", "rec", "--format", "jpg")
 
     def stop_midway():
-        wait_until(Parts(f"{out}/.pass-ray-work").done)
+        wait_until(lambda: any(name.endswith(".arrow") for name in storage.list_files(out)))
         server.stop()
 
     with ThreadPoolExecutor() as threads:
@@ -145,15 +144,32 @@ def test_a_lease_refuses_a_second_job_until_it_expires(bucket):
         assert json.loads(storage.read_bytes(f"{bucket}/busy/.lock"))["owner"] != lease["owner"]
 
 
-def test_the_cache_fetches_once_and_stays_within_its_limit(bucket, tmp_path, monkeypatch):
+def test_a_job_that_stalls_past_its_lease_yields_to_its_successor(bucket, monkeypatch):
+    monkeypatch.setattr(lock, "LEASE_SECONDS", 0.6)
+    path, successor = f"{bucket}/stalled/.lock", {"owner": "next", "expires": time.time() + 60}
+    with lock.exclusive(f"{bucket}/stalled") as require_lock:
+        require_lock()
+        for _ in range(2):  # The first may cross a renewal that is under way.
+            storage.write_bytes(path, json.dumps(successor).encode())
+            time.sleep(0.25)
+        with pytest.raises(pass_ray.JobError, match="another took over"):
+            require_lock()
+    assert json.loads(storage.read_bytes(path)) == successor
+
+
+def test_the_cache_fetches_once_and_removes_only_its_own_files(bucket, tmp_path, monkeypatch):
     monkeypatch.setenv("PASS_RAY_CACHE", str(tmp_path))
     monkeypatch.setenv("PASS_RAY_CACHE_GB", "2.5e-6")
     monkeypatch.setattr(cache, "_IN_USE_SECONDS", 0)
+    own = [tmp_path / "thesis.tex", tmp_path / f"{'0' * 32}.txt"]
+    for path in own:
+        path.write_text("the user's" * 1000)
     for name in "abc":
         storage.write_bytes(f"{bucket}/{name}.svs", name.encode() * 1000)
     inodes = [os.stat(cache.local_copy(f"{bucket}/{name}.svs")).st_ino for name in "abac"]
     assert inodes[0] == inodes[2]
-    assert sorted(path.read_bytes()[:1] for path in tmp_path.glob("*.svs")) == [b"a", b"c"]
+    assert sorted(path.read_bytes()[:1] for path in tmp_path.glob("*/*.svs")) == [b"a", b"c"]
+    assert all(path.exists() for path in own)
 
 
 def test_keys_in_a_uri_are_refused_and_not_repeated(command, patches):

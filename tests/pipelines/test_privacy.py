@@ -67,7 +67,7 @@ def test_private_until_ctrl_c_then_gone_then_resumable(audited, command, patches
     )
     try:
         wait_until(
-            lambda: job.poll() is not None or len(list(out.glob(".pass-ray-work/*.arrow"))) > 1
+            lambda: job.poll() is not None or len(list(out.glob(".pass-ray-work/*/*/*.arrow"))) > 1
         )
         family = [job, *job.children(recursive=True)]
         hosts = {

@@ -6,7 +6,7 @@ import ray
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import pass_ray
-from tests.making import BIN, TINY_TRAINING, wait_until, write_learnable
+from tests.making import BIN, TINY_TRAINING, wait_until, write_learnable, written
 
 COUNTS = {f"{split}/{label}": 8 for split in ("train", "validation", "test") for label in "ab"}
 
@@ -34,15 +34,15 @@ def test_a_killed_sweep_resumes_and_outlives_a_failed_trial(command, tmp_path):
     address = ray.get_runtime_context().gcs_address
     job = subprocess.Popen([BIN / "pass-ray", *map(str, words), "--address", address])
     try:
-        first = wait_until(lambda: list(out.glob(".pass-ray-work/*/outcome.json")), 200)[
+        first = wait_until(lambda: list(out.glob(".pass-ray-work/*/*/outcome.json")), 200)[
             0
         ].parent.name
     finally:
         job.kill()
         job.wait()
     wait_until(lambda: ray.available_resources().get("CPU") == 2)
-    finished = (out / "trials" / first / "predictions.parquet").stat().st_mtime_ns
-    broken = out / ".pass-ray-work/test_resnet-paper-slic-P2-seed1"
+    finished = written(out, f"trials/{first}/predictions.parquet")[0].stat().st_mtime_ns
+    broken = next(out.glob(".pass-ray-work/*/out")).parent / "test_resnet-paper-slic-P2-seed1"
     broken.mkdir(exist_ok=True)
     (broken / "outcome.json").write_text('{"status": "failed", "error": "The loss turned NaN"}')
 

@@ -9,11 +9,20 @@ import pytest
 from sklearn import metrics
 
 import pass_ray
-from pass_ray.io.run import open_run
+from pass_ray.io.fingerprints import Inputs
+from pass_ray.io.run_rules import open_run
 from pass_ray.models.corpus import load_corpus
 from pass_ray.pipelines.preparation import Preparation
 from pass_ray.pipelines.runtime import connect
-from tests.making import TINY_TRAINING, load, ray_workers, save, wait_until, write_learnable
+from tests.making import (
+    TINY_TRAINING,
+    load,
+    ray_workers,
+    save,
+    wait_until,
+    write_learnable,
+    written,
+)
 
 COUNTS = {
     "train/a": 14,
@@ -32,7 +41,7 @@ def test_two_workers_survive_a_kill_and_score_every_row_once(command, tmp_path):
     shutil.copy(data / "test1/a/0.png", data / "train/a/twin.png")
 
     def kill_a_worker():
-        wait_until((out / "history.json").exists)
+        (history,) = wait_until(lambda: written(out, "history.json"))
         workers = ray_workers("RayTrainWorker")
         listeners = {
             s.laddr.ip
@@ -40,7 +49,7 @@ def test_two_workers_survive_a_kill_and_score_every_row_once(command, tmp_path):
             for s in w.net_connections()
             if s.status == psutil.CONN_LISTEN
         }
-        early = json.loads((out / "history.json").read_text())
+        early = json.loads(history.read_text())
         workers[-1].kill()
         return early, listeners
 
@@ -100,7 +109,9 @@ def test_no_validation_pixel_reaches_training_through_synth(command, tmp_path):
     preparation = Preparation(
         load_corpus([str(tmp_path / "data"), str(tmp_path / "synth")], settings), [settings]
     )
-    with open_run(str(tmp_path / "out"), "train", settings, "", [], False) as run:
+    with open_run(
+        str(tmp_path / "out"), "train", settings, Inputs([], pd.DataFrame({"path": []})), [], False
+    ) as run:
         with connect(pass_ray.RunOptions(), run) as session:
             preparation.decode(run, session)
         lesson = preparation.lesson(settings, None, run.work, run.out)
@@ -133,6 +144,7 @@ def test_a_nan_loss_saves_no_model(command, patches, tmp_path):
         True,
     )
     assert not (tmp_path / "out/model").exists()
+    assert json.loads((tmp_path / "out/history.json").read_text())[-1]["train_loss"] is None
 
 
 @pytest.mark.parametrize(

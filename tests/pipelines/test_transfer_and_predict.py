@@ -86,7 +86,7 @@ def test_the_cascade_does_not_depend_on_how_a_slide_is_shared_out(study, tmp_pat
         return read, done.counts["share_of_pixels_read"]
 
     whole = scan("whole")
-    monkeypatch.setattr("pass_ray.pipelines.tile._PIXELS_PER_TASK", 16 * 64 * 64)
+    monkeypatch.setattr("pass_ray.pipelines.slide_tasks._PIXELS_PER_TASK", 16 * 64 * 64)
     assert scan("by rows") == whole
     assert sum(predicted == "tumor" for *_, predicted in whole[0]) == 30
 

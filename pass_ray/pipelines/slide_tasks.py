@@ -1,0 +1,79 @@
+"""What `tile` and `predict` share: finding a slide's tiles, and dividing them among workers."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+
+from pass_ray.io.cohort import SlideEntry
+from pass_ray.io.crashes import decoding
+from pass_ray.io.fingerprints import Inputs, digest
+from pass_ray.io.images import UnreadableError
+from pass_ray.io.shards import Shard, ShardStore
+from pass_ray.io.tiling import TILE_SCHEMA, Survey, survey
+from pass_ray.settings.slides import TileSettings
+
+_PIXELS_PER_TASK = 512 * 256 * 256
+_MOST_TILES_PER_TASK = 2048
+
+
+@dataclass(frozen=True)
+class TileRange:
+    """Consecutive tiles of the slide whose shard has this key."""
+
+    slide: str
+    start: int
+    length: int
+
+    def rows(self, tiled: ShardStore) -> pd.DataFrame:
+        return tiled.slice(self.slide, self.start, self.length)
+
+
+def by_key(entries: list[SlideEntry], inputs: Inputs) -> dict[str, SlideEntry]:
+    """A slide's key changes with its file, its annotations, and its row of the table."""
+    return {
+        digest(entry.path, inputs.key(inputs.rows.iloc[[number]])): entry
+        for number, entry in enumerate(entries)
+    }
+
+
+def tile_slide(
+    entry: SlideEntry, settings: TileSettings, use_truth: bool = True
+) -> tuple[Shard, Survey | None]:
+    """A shard of the slide's tiles and its record. A slide that can't be tiled has a record too."""
+    record = {
+        "slide": entry.id,
+        "path": entry.path,
+        "label": entry.label,
+        "split": entry.split,
+        "group": entry.group,
+    }
+    try:
+        with decoding(entry.path):
+            found = survey(entry, settings, use_truth=use_truth)
+    except UnreadableError as error:
+        failed = {**record, "status": "failed", "reason": str(error)}
+        return Shard(rejected={entry.path: str(error)}, records=[failed], retry=True), None
+    rows = pa.Table.from_pandas(found.tiles, TILE_SCHEMA, preserve_index=False)
+    return Shard(rows, {}, Counter(found.tiles["label"]), [record | found.record]), found
+
+
+def tile_ranges(records: Mapping[str, Mapping[str, Any]], side: int) -> dict[str, TileRange]:
+    """Keyed tasks that spread each slide, given by its key and record, over many workers."""
+    length = max(1, min(_PIXELS_PER_TASK // side**2, _MOST_TILES_PER_TASK))
+    return {
+        f"{slide}-{start}": TileRange(slide, start, length)
+        for slide, record in records.items()
+        for start in range(0, record.get("tiles", 0), length)
+    }
+
+
+def ranges_by_slide(ranges: Mapping[str, TileRange]) -> dict[str, list[str]]:
+    """The keys of each slide's ranges."""
+    keys: dict[str, list[str]] = {}
+    for key, tiles in ranges.items():
+        keys.setdefault(tiles.slide, []).append(key)
+    return keys
