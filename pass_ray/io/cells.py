@@ -7,8 +7,10 @@ from contextlib import suppress
 import numpy as np
 import pandas as pd
 
-from pass_ray.io.names import split_name
+from pass_ray.io.names import keyword, split_name
 from pass_ray.messages import InputError, counted, name_some, require
+
+_MISSING = ("", "na", "nan", "n/a", "#n/a")  # As R, pandas and Excel write no number.
 
 
 def tidy_cells(rows: pd.DataFrame, source: str) -> pd.DataFrame:
@@ -26,10 +28,10 @@ def tidy_cells(rows: pd.DataFrame, source: str) -> pd.DataFrame:
     for column in ("path", "id", "split"):
         blank = rows[column] == ""
         if blank.any() and not (column == "split" and blank.all()):
-            first = rows[blank].iloc[0]
+            cells = [cell for cell in rows[blank].iloc[0] if isinstance(cell, str) and cell]
             raise InputError(
                 f"{source} has {counted(blank.sum(), 'row')} with no {column}, such as: "
-                f"{', '.join(filter(None, first[['path', 'label', 'split', 'group']]))}. "
+                f"{', '.join(dict.fromkeys(cells))}. "
                 "Fill in or delete them."
             )
     for column in ("label", "group"):
@@ -49,8 +51,8 @@ def _scales(rows: pd.DataFrame, source: str) -> pd.Series:
     for code, written in enumerate(spellings):
         with suppress(ValueError):
             # No scan has a thousand µm/px, so a comma can only be a decimal one.
-            numbers[code] = float(written.replace(",", "."))
-        if written and not 0 < numbers[code] < np.inf:
+            numbers[code] = float(keyword(written).replace(",", "."))
+        if written.lower() not in _MISSING and not 0 < numbers[code] < np.inf:
             raise InputError(
                 f"In {source}, the row for {rows['path'][codes == code].iloc[0]} has the mpp "
                 f"{written}. It must be a number like 0.5, or blank."

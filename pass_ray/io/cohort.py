@@ -12,7 +12,7 @@ from pass_ray.io.annotation_files import match_annotations
 from pass_ray.io.annotations import IGNORE, Outlines, read_outlines
 from pass_ray.io.label_lists import read_label_list, with_labels
 from pass_ray.io.manifest import refuse_leaks
-from pass_ray.io.names import NORMAL, TRAIN, TUMOR
+from pass_ray.io.names import NORMAL, TRAIN, TUMOR, keyword
 from pass_ray.io.naming_rules import METASTASIS_SIZES, camelyon16_kind, is_fully_annotated
 from pass_ray.io.rows import TEXT_COLUMNS
 from pass_ray.io.slide_files import list_slides
@@ -127,14 +127,14 @@ def _entry(row: dict[Any, Any], annotation: str | None, settings: CohortSettings
         f"{row['id']} is a Camelyon16 test slide, so it can't be in train.",
     )
     label_by_name = kind if kind == NORMAL or (kind == TUMOR and settings.annotations) else ""
-    stated = row["exhaustive"].lower() if pd.notna(row.get("exhaustive")) else ""
+    stated = keyword(row["exhaustive"]) if pd.notna(row.get("exhaustive")) else ""
     require(
         not stated or stated in _YES_OR_NO,
         f"In the row for {row['id']}, `exhaustive` must be yes or no, not {stated!r}.",
     )
     pairs = (pair.rpartition("=") for pair in settings.class_map)
     # Camelyon17 gives the size of every slide's metastasis, but outlines only some.
-    outlines_optional = row["given_label"].lower() in METASTASIS_SIZES
+    outlines_optional = keyword(row["given_label"]) in METASTASIS_SIZES
     return SlideEntry(
         id=row["id"],
         path=row["path"],

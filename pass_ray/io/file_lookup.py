@@ -27,7 +27,7 @@ def find_files(table: Table) -> pd.Series:
     A name that finds no file stays as it is, and is rejected when it is read. Raises InputError
     if a name finds several files, or if there are only names and none finds a file.
     """
-    written = table.rows["path"].str.replace("\\", "/", regex=False)
+    written = table.rows["path"]
     has_ending = ends_with(written, PIXEL_SUFFIXES)
     is_name = ~(has_ending & written.str.contains("/", regex=False)) & (written != "")
     names = written[is_name]

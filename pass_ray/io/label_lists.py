@@ -30,7 +30,7 @@ def with_labels(slides: pd.DataFrame, table: Table, settings: DataSettings) -> p
     A row names a slide by its file, its id, a TCGA barcode or its patient, and the most exact row
     counts. Raises InputError if rows disagree, or a name could be either of two slides.
     """
-    listed = table.rows.assign(path=table.rows["path"].str.replace("\\", "/", regex=False))
+    listed = table.rows.copy()
     if "group" in listed:
         listed["group"] = find_groups(listed, settings)
     by_name: dict[str, list[Row]] = defaultdict(list)

@@ -87,9 +87,7 @@ def _table_beside(folder: str, files: list[str], settings: DataSettings) -> Tabl
 
 def _table_manifest(table: Table, settings: DataSettings) -> pd.DataFrame:
     require_chosen_columns(settings, table)
-    rows = table.rows
-    ids = rows["id"] if "id" in rows else rows["path"].str.replace("\\", "/", regex=False)
-    rows = rows.assign(id=ids, path=find_files(table))
+    rows = table.rows.assign(id=table.rows.get("id", table.rows["path"]), path=find_files(table))
     rows = _normalise(rows.assign(group=find_groups(rows, settings)), table.folder, table.name)
     if "box_size" not in rows:
         _refuse_slides(rows["path"], table.name)

@@ -19,9 +19,14 @@ _SPLIT_SYNONYMS = {
 }
 
 
+def keyword(text: str) -> str:
+    """`text` as it is compared with a word that has a meaning here, however it was typed."""
+    return unicodedata.normalize("NFKC", text).lower().rstrip(".")
+
+
 def split_name(text: str) -> str:
     """`train`, `validation`, or the lower-case name of a test split."""
-    name = unicodedata.normalize("NFKC", text).lower().rstrip(".")
+    name = keyword(text)
     if name not in _SPLIT_SYNONYMS:  # A slip of the finger must not become a test split.
         meant = get_close_matches(name, (TRAIN, "training", VALIDATION), 1, 0.8)
         require(not meant, f"Is the split {text!r} meant to be {''.join(meant)}? Rename it.")

@@ -12,6 +12,7 @@ from pass_ray.io.file_lookup import absolute_paths, find_files
 from pass_ray.io.folders import users_files
 from pass_ray.io.groups import find_groups
 from pass_ray.io.job_rows import job_output
+from pass_ray.io.names import keyword
 from pass_ray.io.naming_rules import SLIDE_CLASSES
 from pass_ray.io.slide_kinds import PICTURE_SUFFIXES, PIXEL_SUFFIXES, SLIDE_SUFFIXES, are_slides
 from pass_ray.io.tables import Table, is_label_table, read_table
@@ -76,9 +77,9 @@ def tidy_slides(rows: pd.DataFrame, source: str) -> pd.DataFrame:
     """`tidy_cells`, with each slide's class as its `label`, and its own word as `given_label`."""
     given = rows.get("label", pd.Series("", rows.index, "str"))
     classes = dict(SLIDE_CLASSES)
-    if (given.str.lower() == "positive").any():  # A tumour that lacks a marker is not normal.
+    if "positive" in map(keyword, given):  # A tumour that lacks a marker is not normal.
         del classes["negative"]
-    labels = [classes.get(label.lower(), label) for label in given]
+    labels = [classes.get(keyword(label), label) for label in given]
     return tidy_cells(rows.assign(label=labels, given_label=given), source)
 
 

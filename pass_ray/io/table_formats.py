@@ -48,11 +48,16 @@ def read_columns(path: str, score: HeaderScore) -> tuple[pd.DataFrame, list[str]
 
 
 def _find_header(rows: list[list[str]], score: HeaderScore) -> tuple[int, list[str]]:
-    """The header's index, or else the first filled row's, and a phrase for what is above it."""
+    """The header's index, or else the first row's, and a phrase for any title above it."""
     filled = [index for index, row in enumerate(rows) if "".join(row).strip(_BLANKS)]
-    start = max(filled, key=lambda index: score(rows[index]), default=0)
+
+    def likeness(index: int) -> tuple[int, bool]:
+        is_title = sum(bool(cell.strip()) for cell in rows[index]) == 1
+        return score(rows[index]), not is_title
+
+    start = max(filled, key=likeness, default=0)
     above = sum(index < start for index in filled)
-    return start, [f"{counted(above, 'line')} above the header"] if above else []
+    return start, [f"{counted(above, 'line')} above the table"] if above else []
 
 
 def _delimiter(line: str) -> str:

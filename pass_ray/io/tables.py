@@ -100,6 +100,8 @@ def read_table(
         require_clear_split(rows, roles.get("split"), unused, name)
 
     columns = {role: _as_text(rows[column], name) for role, column in roles.items()}
+    if columns["path"].str.contains("\\", regex=False).any():
+        columns["path"] = columns["path"].str.replace("\\", "/", regex=False)
     columns |= {key: rows[column].infer_objects() for key, column in kept.items()}
     columns |= {
         column.lower(): rows[column]
@@ -148,7 +150,7 @@ def _by_position(
 ) -> dict[str, str]:
     """In a label list, the name comes first and then the label, unless the header says more."""
     columns = [name for name in rows.columns if name not in skipped]
-    roles = dict(roles)
+    roles = {role: name for role, name in roles.items() if role != "slide"}
     if "path" not in roles:
         # Camelyon17's list has its slides under "patient".
         free = [name for name in columns if name not in roles.values()]

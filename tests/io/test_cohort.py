@@ -108,6 +108,7 @@ def test_camelyons_label_lists(real_data, tmp_path, name):
     [
         "a.tif;Benign;None;None\nB;;None;None\n",
         "a,Benign\n",
+        "Reference standard\n\na,Benign,IDC\nq1,Benign,ILC\n",
         "Specimen,Finding\na.svs,Benign\n",
         "Slide,Finding\na,Benign\n",
         ",slide_id,age,diagnosis\n0,a,61,Benign\n",

@@ -203,7 +203,8 @@ def test_a_workbook_and_a_dataframe_read_as_the_csv(tmp_path, monkeypatch):
 
 
 def test_a_decimal_comma_is_read_and_other_text_is_named(tmp_path):
-    assert from_text(tmp_path, "path;label;mpp\na.png;x;0,5\n")["mpp"].tolist() == [0.5]
+    rows = from_text(tmp_path, "path;label;mpp\na.png;x;0,5\nb.png;x;NA\n")
+    np.testing.assert_equal(rows["mpp"].tolist(), [0.5, np.nan])
     with pytest.raises(InputError, match=r"t\.csv, the row for b\.png has the mpp 20x"):
         from_text(tmp_path, "path,label,mpp\na.png,x,0.5\nb.png,x,20x\n")
 
