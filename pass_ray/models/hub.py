@@ -76,7 +76,7 @@ def published_fields(source: str) -> dict[str, Any]:
 
 def _timm_fields(config: dict[str, Any]) -> dict[str, Any]:
     data = config.get("pretrained_cfg", config)  # Early configs are flat.
-    fields = {
+    fields: dict[str, Any] = {
         "library": "timm",
         "architecture": str(config["architecture"]),
         "arguments": dict(config.get("model_args") or {}),
@@ -90,7 +90,7 @@ def _timm_fields(config: dict[str, Any]) -> dict[str, Any]:
 
 
 def _transformers_fields(config: dict[str, Any], processor: dict[str, Any]) -> dict[str, Any]:
-    fields = {
+    fields: dict[str, Any] = {
         "library": "transformers",
         "architecture": str(config["model_type"]),
         "arguments": without_runtime_keys(config),

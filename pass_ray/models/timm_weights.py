@@ -84,11 +84,11 @@ def _create_loaded(
 
 def _names_that_differ(
     spec: BackboneSpec, options: dict[str, Any], offered: set[str]
-) -> tuple[set[str], set[str]]:
+) -> tuple[list[str], list[str]]:
     """The tensors missing from a file that timm gave up on, and those that it has too many."""
-    headless = timm.create_model(spec.architecture, **options | {"num_classes": 0})
-    needed = set(headless.state_dict())
-    return needed - offered, offered - needed
+    headless: dict[str, Any] = {**options, "num_classes": 0}
+    needed = set(timm.create_model(spec.architecture, **headless).state_dict())
+    return sorted(needed - offered), sorted(offered - needed)
 
 
 @contextmanager
