@@ -80,6 +80,7 @@ def teach(
                 "train_loss": loss,
                 "validation_loss": float(surprise.mean()),
                 "accuracy": float(scores["accuracy"]),
+                "balanced_accuracy": float(scores["balanced_accuracy"]),
                 "weighted_f1": float(scores["weighted_f1"]),
                 "seconds": time.monotonic() - epoch_started,
             }

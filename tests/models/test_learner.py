@@ -5,9 +5,11 @@ import safetensors.torch
 import timm
 import torch
 
-import pass_ray
 from pass_ray import InputError, TrainSettings
+from pass_ray.models.autocast import training_dtype
+from pass_ray.models.backbone_names import resolve_backbone
 from pass_ray.models.batches import FRESH, TrainingBatches
+from pass_ray.models.history import best_epoch
 from pass_ray.models.learner import Learner
 from pass_ray.models.network import build
 from pass_ray.models.recipes import RECIPES, warm_restarts
@@ -30,7 +32,7 @@ def batches_for(settings, rows=ROWS):
 
 def learner_for(settings):
     torch.manual_seed(0)
-    network = build("test_resnet", 2, (32, 32))
+    network = build(resolve_backbone("test_resnet"), 2, (32, 32))
     return Learner(network, RECIPES[settings.recipe], settings, torch.device("cpu"))
 
 
@@ -65,11 +67,11 @@ def test_batches_differ_by_epoch_and_not_by_workers_or_rerun(recipe):
 def test_a_restored_learner_goes_on_exactly():
     settings = TrainSettings(batch_size=4, learning_rate=0.01)
     unbroken, resumed, batches = learner_for(settings), learner_for(settings), batches_for(settings)
-    unbroken.record({"weighted_f1": 0.9, "loss": unbroken.train_epoch(batches)})
+    unbroken.record({"balanced_accuracy": 0.9, "loss": unbroken.train_epoch(batches)})
     resumed.restore(unbroken.checkpoint())
     first = unbroken.best
     for learner in (unbroken, resumed):
-        learner.record({"weighted_f1": 0.9, "loss": learner.train_epoch(batches)})
+        learner.record({"balanced_accuracy": 0.9, "loss": learner.train_epoch(batches)})
     assert resumed.history == unbroken.history
     torch.testing.assert_close(resumed.network.state_dict(), unbroken.network.state_dict())
     torch.testing.assert_close(resumed.best, first)
@@ -87,22 +89,40 @@ def test_each_control_changes_what_is_learned():
 def test_weights_come_from_a_file_and_the_head_starts_at_zero(tmp_path):
     source, path = timm.create_model("test_resnet", num_classes=5), str(tmp_path / "w.safetensors")
     safetensors.torch.save_file(source.state_dict(), path)
-    network = build("test_resnet", 3, (32, 32), path)
+    network = build(resolve_backbone("test_resnet.r160_in1k", path), 3, (32, 32), path)
     torch.testing.assert_close(network.backbone.conv1.state_dict(), source.conv1.state_dict())
     assert not network.outputs(crop(0, 32)[None].copy()).any()
     with pytest.raises(InputError, match="Can't get test_vit"):
-        build("test_vit", 3, (32, 32), path)
+        build(resolve_backbone("test_vit.r160_in1k", path), 3, (32, 32), path)
 
 
 def test_resnet50_means_the_classic_weights_and_a_vit_takes_any_size():
-    assert build("resnet50", 2, (32, 32)).backbone.pretrained_cfg["tag"] == "tv_in1k"
-    assert build("test_vit", 2, (48, 48)).outputs(crop(0)[None].copy()).shape == (1, 2)
+    assert resolve_backbone("resnet50").architecture == "resnet50.tv_in1k"
+    network = build(resolve_backbone("test_vit"), 2, (48, 48))
+    assert network.outputs(crop(0)[None].copy()).shape == (1, 2)
 
 
-def test_a_stitched_dataset_renews_each_epoch(patches):
-    dataset = pass_ray.StitchedDataset(patches, per_class=3, augment=False, transform=np.array)
-    first = list(dataset)
-    dataset.set_epoch(1)
-    assert [label for _, label in first] == [0] * 6 + [1] * 6 + [0] * 3 + [1] * 3
-    same = [np.array_equal(a[0], b[0]) for a, b in zip(first, dataset, strict=True)]
-    assert same == [True] * 12 + [False] * 6
+def test_the_first_epoch_with_the_best_balanced_accuracy_is_kept():
+    learner = learner_for(TrainSettings())
+    for epoch, (balanced, f1) in enumerate([(0.5, 0.99), (0.9, 0.9), (0.9, 0.95), (0.8, 1)], 1):
+        torch.nn.init.constant_(learner.network.backbone.fc.bias, epoch)
+        learner.record({"balanced_accuracy": balanced, "weighted_f1": f1})
+    assert best_epoch(learner.history) == 2
+    assert learner.best["backbone.fc.bias"].tolist() == [2, 2]
+
+
+@pytest.mark.parametrize(
+    ("name", "hardware", "expected"),
+    [
+        ("resnet50", True, torch.bfloat16),
+        ("resnet50", False, None),
+        ("efficientnet_b0", True, None),
+        ("test_resnet", True, None),
+    ],
+)
+def test_a_cpu_trains_in_bfloat16_only_where_that_is_faster(monkeypatch, name, hardware, expected):
+    capabilities = {"avx512_bf16": hardware}
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: capabilities, raising=False)
+    with torch.device("meta"):
+        network = timm.create_model(name)
+    assert training_dtype(network, torch.device("cpu")) == expected
