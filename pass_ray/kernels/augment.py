@@ -9,12 +9,12 @@ from numpy.typing import ArrayLike
 
 from pass_ray.kernels.arrays import as_rgb, read_only
 from pass_ray.kernels.jit import kernel
-from pass_ray.kernels.seeds import Seed
+from pass_ray.kernels.seeds import Seed, from_seed
 
 _LEVELS = np.arange(256)
 
 
-def augment(image: ArrayLike, seed: Seed = 0) -> np.ndarray:
+def augment(image: ArrayLike, seed: Seed | None = None) -> np.ndarray:
     """Augment a patch as Wang et al. (arXiv 2502.16162) do.
 
     Each flip has even odds. Then come none to all five of blur, Gaussian noise, dropout, a hue and
@@ -22,12 +22,13 @@ def augment(image: ArrayLike, seed: Seed = 0) -> np.ndarray:
 
     Args:
         image: (H, W, 3) uint8 RGB.
-        seed: Chooses every step and strength.
+        seed: Chooses every step and strength. Without it each call draws afresh, following
+            `np.random.seed`.
 
     Returns:
         A new array of the same shape and dtype.
     """
-    rng = np.random.default_rng(seed)
+    rng = from_seed(seed)
     result = random_flips(as_rgb(image), rng)
     for step in rng.permutation(len(_STEPS))[: rng.integers(len(_STEPS) + 1)]:
         result = _STEPS[step](result, rng)

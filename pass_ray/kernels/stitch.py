@@ -9,14 +9,14 @@ from numpy.typing import ArrayLike
 
 from pass_ray.kernels.arrays import as_rgb
 from pass_ray.kernels.regions import merge_superpixels, rectangles
-from pass_ray.kernels.seeds import Seed
+from pass_ray.kernels.seeds import Seed, from_seed
 from pass_ray.kernels.slic import find_superpixels, slic
 
 MAX_PARTS = 256  # A region map is one byte a pixel.
 
 
 def stitch(
-    images: Sequence[ArrayLike], method: str = "slic", seed: Seed = 0
+    images: Sequence[ArrayLike], method: str = "slic", seed: Seed | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """Stitch P images into one.
 
@@ -24,7 +24,8 @@ def stitch(
         images: From 2 to 256 (H, W, 3) uint8 RGB images of one size.
         method: "rec" for equal rectangles, or "slic" for regions made of the superpixels of
             whichever image has the most.
-        seed: Chooses the layout.
+        seed: Chooses the layout. Without it each call draws afresh, following
+            `np.random.seed`.
 
     Returns:
         The (H, W, 3) uint8 image and its (H, W) uint8 region map:
@@ -34,7 +35,7 @@ def stitch(
     if len(shapes := {donor.shape for donor in donors}) > 1:
         raise ValueError(f"The images must have one size, not {sorted(shapes)}.")
     stitcher = Stitcher(donors.__getitem__, method, len(donors))
-    return stitcher(range(len(donors)), np.random.default_rng(seed))
+    return stitcher(range(len(donors)), from_seed(seed))
 
 
 def smallest_side(parts: int) -> int:

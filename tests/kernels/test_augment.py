@@ -57,7 +57,18 @@ def test_restaining_scales_density():
 
 def test_normalising_undoes_most_of_a_restaining_and_leaves_flat_patches_flat():
     other = stain.restain(IMAGE, np.array([1.4, 1.2, 1]), np.zeros(3))
-    gap = cv2.norm(stain.normalise_stain(IMAGE), stain.normalise_stain(other), cv2.NORM_L1)
+    gap = cv2.norm(
+        stain.normalise_whole_patch(IMAGE), stain.normalise_whole_patch(other), cv2.NORM_L1
+    )
     assert gap < cv2.norm(IMAGE, other, cv2.NORM_L1) / 3
     for flat in (GREY * 0, GREY | 255):
-        assert not np.ptp(stain.normalise_stain(flat), axis=(0, 1)).any()
+        assert not np.ptp(stain.normalise_whole_patch(flat), axis=(0, 1)).any()
+
+
+def test_without_a_seed_each_call_draws_afresh_and_follows_numpys():
+    def draws():
+        np.random.seed(1)
+        return [pass_ray.augment(IMAGE).tobytes() for _ in range(10)]
+
+    assert len(set(draws())) > 5
+    assert draws() == draws()

@@ -85,3 +85,14 @@ def test_the_seed_alone_picks_the_layout(method, layouts):
 def test_refusals(images, method, message):
     with pytest.raises(ValueError, match=message):
         pass_ray.stitch(images, method)
+
+
+def test_without_a_seed_each_call_draws_afresh_and_follows_numpys(tissue):
+    images = [tissue[:64, left : left + 64] for left in range(4)]
+
+    def draws():
+        np.random.seed(1)
+        return [pass_ray.stitch(images)[1].tobytes() for _ in range(10)]
+
+    assert len(set(draws())) > 5
+    assert draws() == draws()
