@@ -46,7 +46,7 @@ TRANSFORMERS = {"phikon-v2": IMAGENET, "midnight": HALF}
 PIXELS = np.random.default_rng(0).integers(256, size=(1, 256, 256, 3), dtype=np.uint8)
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture
 def quick_initialisation(monkeypatch):
     """timm's truncated normal takes most of the time, and these weights are overwritten."""
     monkeypatch.setattr(timm.models.vision_transformer, "trunc_normal_", lambda *_, **__: None)
@@ -71,7 +71,7 @@ def test_every_preset_is_checked_here():
 
 
 @pytest.mark.parametrize("name", PUBLISHED)
-def test_a_timm_preset_is_the_published_model(name, tmp_path):
+def test_a_timm_preset_is_the_published_model(name, tmp_path, quick_initialisation):
     architecture, arguments, statistics = PUBLISHED[name]
     published = timm.create_model(architecture, num_classes=0, img_size=224, depth=1, **arguments)
     file = str(tmp_path / "model.safetensors")
