@@ -168,14 +168,15 @@ class Slide:
         for half in (members[: len(members) // 2], members[len(members) // 2 :]):
             yield from self._read_near(level, corners, half, side, size)
 
-    def thumbnail(self, downsample: float) -> np.ndarray:
-        """The scanned area, about `downsample` times smaller."""
+    def thumbnail_size(self, downsample: float) -> Size:
+        width, height = self.bounds[2:]
+        return max(1, round(width / downsample)), max(1, round(height / downsample))
+
+    def thumbnail(self, downsample: float, size: Size | None = None) -> np.ndarray:
+        """The scanned area, about `downsample` times smaller, or from that level at `size`."""
         level = self.level_for(downsample)
         x, y, width, height = (round(at / self.downsamples[level]) for at in self.bounds)
-        size = (
-            max(1, round(self.bounds[2] / downsample)),
-            max(1, round(self.bounds[3] / downsample)),
-        )
+        size = size or self.thumbnail_size(downsample)
         return self._shrunk(level, (x, y, max(width, 1), max(height, 1)), size, _DAMAGED_TINT)
 
     def _shrunk(

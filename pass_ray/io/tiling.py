@@ -11,10 +11,10 @@ import shapely
 from pass_ray.io.cohort import SlideEntry
 from pass_ray.io.images import UnreadableError
 from pass_ray.io.rows import TEXT_COLUMNS
+from pass_ray.io.slide_tissue import find_tissue
 from pass_ray.io.slides import BLOCK, Slide, open_slide
 from pass_ray.io.tile_labels import label_tiles
 from pass_ray.kernels.seeds import generator
-from pass_ray.kernels.tissue import covered_share, is_dark_field, tissue_mask
 from pass_ray.settings.slides import TileSettings
 
 TILE_SCHEMA = pa.schema(
@@ -26,27 +26,44 @@ TILE_SCHEMA = pa.schema(
 )
 SLIDES_FILE = "slides.csv"
 MAX_TILES = 20_000_000
-_MASK_SIDE = 4096
 _MOST_ENLARGED = 0.45  # A 20x scan may stand in for 40x, but no more.
 
 
 @dataclass(frozen=True)
 class Survey:
-    """A slide's tiles, and what they were chosen from. `record` is its row of slides.csv."""
+    """A slide's tiles, and what they were chosen from."""
 
     tiles: pd.DataFrame
+    """A row of `TILE_SCHEMA` for each tile."""
     record: dict[str, Any]
+    """The slide's row of slides.csv."""
     thumbnail: np.ndarray
+    """The picture of `bounds`. The two masks cover the same area, at a size of their own."""
     tissue: np.ndarray
     bounds: tuple[int, ...]
     areas: dict[str, shapely.Geometry]
+    """Each outlined class, in level-0 pixels."""
     step: float
+    """Level-0 pixels from one tile to the next."""
     slide_label: str
     exhaustive: bool
+    """Whether all of the slide's tumour is known, be it none."""
+    artefacts: np.ndarray
+    """The pen and coverslip edge that were left out of `tissue`."""
 
 
 def survey(entry: SlideEntry, settings: TileSettings, *, use_truth: bool = True) -> Survey:
-    """Raises UnreadableError, with the cure, for a slide that can't be tiled as asked."""
+    """Find a slide's tissue, cut it into tiles, and label them.
+
+    Args:
+        entry: The slide, and what is known about it.
+        settings: The tiles' scale, size and spacing.
+        use_truth: Whether outlines and labels may change which tiles are kept. Prediction must
+            pass False. The tiles have their labels either way.
+
+    Raises:
+        UnreadableError: The slide can't be tiled as asked. The message gives the cure.
+    """
     slide = open_slide(entry.path)
     downsample, slide_mpp = _scale(slide, entry, settings)
     extent = round(settings.tile_size * downsample)
@@ -59,30 +76,22 @@ def survey(entry: SlideEntry, settings: TileSettings, *, use_truth: bool = True)
     left, top, width, height = slide.bounds
     if width * height / step**2 > MAX_TILES:
         raise UnreadableError(f"it would make over {MAX_TILES:,} tiles; raise --stride or --mpp")
-    shrink = max(1, extent / 16, max(width, height) / _MASK_SIDE)
-    thumbnail = slide.thumbnail(shrink)
-    if is_dark_field(thumbnail):
-        raise UnreadableError(
-            "its background is black, as in fluorescence; only brightfield is supported"
-        )
-    tissue = tissue_mask(thumbnail)
-    xs, ys = (
-        _starts(start, length, extent, step) for start, length in ((left, width), (top, height))
-    )
-    across, down = tissue.shape[1] / width, tissue.shape[0] / height
-    shares = covered_share(
-        tissue, (xs - left) * across, (ys - top) * down, extent * across, extent * down
-    )
-    corners, shares = np.stack(np.meshgrid(xs, ys), -1).reshape(-1, 2), shares.ravel()
-
+    xs = _starts(left, width, extent, step)
+    ys = _starts(top, height, extent, step)
+    corners = np.stack(np.meshgrid(xs, ys), -1).reshape(-1, 2)
     truth = label_tiles(entry, slide.bounds, corners, extent, settings.label_threshold)
-    labels, tumor = truth.labels, truth.tumor
-    kept = shares >= settings.min_tissue
-    if use_truth:
-        kept |= (tumor > 0) & (shares > 0)
-    x, y = corners[kept].T
+    is_tumor = (truth.tumor > 0) & use_truth
+    found = find_tissue(slide, xs, ys, extent, protected=is_tumor)
+
+    kept = (found.fractions >= settings.min_tissue) | (is_tumor & (found.fractions > 0))
     tiles = pd.DataFrame(
-        {"x": x, "y": y, "label": labels[kept], "tissue": shares[kept], "tumor": tumor[kept]}
+        {
+            "x": corners[kept, 0],
+            "y": corners[kept, 1],
+            "label": truth.labels[kept],
+            "tissue": found.fractions[kept],
+            "tumor": truth.tumor[kept],
+        }
     )
     tiles = _in_block_order(_capped(tiles, entry.id, settings, use_truth), BLOCK * downsample)
     tiles = tiles.assign(
@@ -104,20 +113,22 @@ def survey(entry: SlideEntry, settings: TileSettings, *, use_truth: bool = True)
         "slide_mpp": slide_mpp,
         "level": level,
         "reader": slide.reader.name,
+        "artefact_tiles": int((~kept & (found.artefact_fractions >= settings.min_tissue)).sum()),
         "icc_profile": slide.icc_profile,
         "unread": slide.unread,
         **truth.record,
     }
     return Survey(
-        tiles,
-        record,
-        thumbnail,
-        tissue,
-        slide.bounds,
-        truth.areas,
-        step,
-        truth.slide_label,
-        truth.exhaustive,
+        tiles=tiles,
+        record=record,
+        thumbnail=found.thumbnail,
+        tissue=found.tissue,
+        bounds=slide.bounds,
+        areas=truth.areas,
+        step=step,
+        slide_label=truth.slide_label,
+        exhaustive=truth.exhaustive,
+        artefacts=found.artefacts,
     )
 
 
@@ -159,7 +170,7 @@ def _capped(
 
 
 def _in_block_order(tiles: pd.DataFrame, block: float) -> pd.DataFrame:
-    """Consecutive rows then share a block, which is read in one call."""
+    """Consecutive rows then lie in one block, which is read in one call."""
     order = np.lexsort(
         (tiles["x"], tiles["y"], (tiles["x"] + 1) // block, (tiles["y"] + 1) // block)
     )
