@@ -12,18 +12,70 @@ import shapely
 import tifffile
 from cucim.clara import CuImage
 
-from benchmarks.harness import ROOT, SCRATCH, Row, memory, run_job, run_peer, timed, versus
+from benchmarks.harness import (
+    ROOT,
+    SCRATCH,
+    Row,
+    memory,
+    run_job,
+    run_peer,
+    slide_pixels,
+    timed,
+    versus,
+)
 from benchmarks.pyramids import tissue_pyramid
 from pass_ray.io.annotations import coverage
+from pass_ray.io.byte_ranges import ByteRanges
 from pass_ray.io.slides import Slide
+from tests import odd_slides
 
 
 def grid(side, step=256):
     return np.indices((side // step,) * 2)[::-1].reshape(2, -1).T * step
 
 
-def per_tile(function, count):
-    return min(timed(function) for _ in range(3)) / count
+def per_tile(count, *functions):
+    """Each function's least time. They take turns, so that all meet the same conditions."""
+    return np.min([[timed(each) for each in functions] for _ in range(5)], 0) / count
+
+
+def read_all(slide, corners):
+    for _ in slide.read_boxes(corners, 256, (256, 256)):
+        pass
+
+
+def encoded_tiles(page, indices):
+    source = ByteRanges(page.parent.filehandle.path)
+    return [source.read(page.dataoffsets[index], page.databytecounts[index]) for index in indices]
+
+
+def other_formats():
+    """Real H&E in the other formats that tifffile decodes, on the file's grid."""
+    image = np.tile(slide_pixels()[1000:2024, 700:1724], (4, 4, 1))
+    corners = grid(4096)
+    SCRATCH.mkdir(parents=True, exist_ok=True)
+    jpeg2000 = partial(odd_slides.aperio_jpeg2000, ycbcr=False)
+    jpeg2000_ycbcr = partial(odd_slides.aperio_jpeg2000, ycbcr=True)
+    for name, write, decode in [
+        ("Philips TIFF", odd_slides.philips, imagecodecs.jpeg8_decode),
+        ("OME-TIFF", partial(odd_slides.ome, compression="jpeg"), imagecodecs.jpeg8_decode),
+        ("JPEG 2000", jpeg2000, imagecodecs.jpeg2k_decode),
+        ("YCbCr JPEG 2000", jpeg2000_ycbcr, imagecodecs.jpeg2k_decode),
+    ]:
+        path = write(SCRATCH / "format.tif", image)
+        with tifffile.TiffFile(path) as tiff:
+            encoded = encoded_tiles(tiff.pages[0], range(len(corners)))
+        ours, alone = per_tile(
+            len(corners),
+            partial(read_all, Slide(str(path)), corners),
+            partial(discard_each, decode, encoded),
+        )
+        yield versus(f"Reading a tile of {name}", ours, "decoding alone", alone, 0.85)
+
+
+def discard_each(function, inputs):
+    for each in inputs:
+        function(each)
 
 
 def reading(path, offset, where):
@@ -31,12 +83,7 @@ def reading(path, offset, where):
     corners = grid(8192) + 16384 + offset
     plain, cucim = openslide.OpenSlide(path), CuImage(str(path))
     with tifffile.TiffFile(path) as tiff:
-        page = tiff.pages[0]
-        spans = [(page.databytecounts[n], page.dataoffsets[n]) for n in corners // 256 @ [1, 160]]
-        encoded = [os.pread(tiff.filehandle.fileno(), *span) for span in spans]
-
-    def loop(read, inputs):
-        return per_tile(lambda: all(read(each) is not None for each in inputs), len(corners))
+        encoded = encoded_tiles(tiff.pages[0], corners // 256 @ [1, 160])
 
     def by_openslide(corner):
         return np.asarray(plain.read_region(corner, 0, (256, 256)).convert("RGB"))
@@ -44,19 +91,21 @@ def reading(path, offset, where):
     def by_cucim(corner):
         return np.asarray(cucim.read_region(corner, (256, 256)))
 
-    def ours(reader):
-        slide = Slide(str(path), reader)
-        boxes = partial(slide.read_boxes, corners, 256, (256, 256))
-        return per_tile(lambda: sum(1 for _ in boxes()), len(corners))
-
-    fastest, base = ours("cucim"), ours("auto")
+    default, with_cucim, openslide_loop, cucim_loop, alone = per_tile(
+        len(corners),
+        partial(read_all, Slide(str(path)), corners),
+        partial(read_all, Slide(str(path), "cucim"), corners),
+        partial(discard_each, by_openslide, corners.tolist()),
+        partial(discard_each, by_cucim, corners.tolist()),
+        partial(discard_each, imagecodecs.jpeg8_decode, encoded),
+    )
     for name, seconds, target in [
-        ("OpenSlide loop", loop(by_openslide, corners.tolist()), 5),
-        ("cuCIM loop", loop(by_cucim, corners.tolist()), 3),
-        ("decoding alone", loop(imagecodecs.jpeg8_decode, encoded), 0.8),
+        ("OpenSlide loop", openslide_loop, 5),
+        ("cuCIM loop", cucim_loop, 3),
+        ("decoding alone", alone, 0.85),
     ]:
-        note = f"{seconds / base:.1f}x without the `cucim` extra"
-        yield versus(f"Reading a tile {where}", fastest, name, seconds, target, quality=note)
+        note = f"{seconds / with_cucim:.1f}x with `--reader cucim`"
+        yield versus(f"Reading a tile {where}", default, name, seconds, target, quality=note)
 
 
 def labelling():
@@ -100,5 +149,6 @@ def measure():
     path = tissue_pyramid(40_960)
     yield from reading(path, 0, "on the file's grid")
     yield from reading(path, 100, "off the grid")
+    yield from other_formats()
     yield from labelling()
     yield from exporting(path)

@@ -4,22 +4,20 @@ Each takes the level's own pixel coordinates, inside the level, and raises one o
 a tile is damaged.
 """
 
-import math
-import os
 import threading
 from collections import OrderedDict
-from collections.abc import Sequence
-from typing import Any, Literal, Protocol
+from collections.abc import Iterable, Sequence
+from typing import Literal, Protocol
 
 import numpy as np
 import openslide
-from tifffile import COMPRESSION
 
 from pass_ray.io import storage
 from pass_ray.io.images import MAX_PIXELS, Size, decode, on_white
 from pass_ray.io.tiff_levels import TiffLevel
 
 ReaderName = Literal["auto", "openslide", "cucim"]
+Box = tuple[int, int, int, int]  # x, y, width and height.
 READ_ERRORS = (openslide.OpenSlideError, RuntimeError, ValueError)
 _CACHED_PIXELS = 20 << 20  # Enough for the cascade to come back to a task's small tiles.
 
@@ -29,6 +27,9 @@ class Reader(Protocol):
     wants_blocks: bool  # Whether one call for many neighbours is faster than a call for each.
 
     def read(self, level: int, x: int, y: int, width: int, height: int) -> np.ndarray: ...
+
+    def prefetch(self, level: int, boxes: Iterable[Box]) -> None:
+        """Say which boxes will be read next, so that a remote file can be asked for them all."""
 
 
 class Level(Protocol):
@@ -57,6 +58,9 @@ class OpenSlideReader:
             self._slide = openslide.OpenSlide(self._path)  # The handle would fail every later read.
             raise
         return np.asarray(on_white(region))
+
+    def prefetch(self, level: int, boxes: Iterable[Box]) -> None:
+        """OpenSlide's file is local."""
 
 
 class _TileCache:
@@ -98,10 +102,26 @@ class TileReader:
         self.levels = levels
         self._rest = rest
         self._key = object()
+        self._remote = [each for each in levels if isinstance(each, TiffLevel) and each.is_remote]
+
+    def prefetch(self, level: int, boxes: Iterable[Box]) -> None:
+        if not self._remote:
+            return
+        across, down = self.levels[level].tile_size
+        corners = {
+            (left, top)
+            for x, y, width, height in boxes
+            for top in range(y - y % down, y + height, down)
+            for left in range(x - x % across, x + width, across)
+            if min(left, top) >= 0 and _cache.get((self._key, level, left, top)) is None
+        }
+        if corners:
+            self._remote[level].prefetch(corners)
 
     def read(self, level: int, x: int, y: int, width: int, height: int) -> np.ndarray:
         if self._rest and level >= len(self.levels):
             return self._rest.read(level, x, y, width, height)
+        self.prefetch(level, [(x, y, width, height)])
         across, down = self.levels[level].tile_size
         if (width, height, x % across, y % down) == (across, down, 0, 0):
             return self.levels[level].decode(x, y)  # The box is a tile, which no neighbour needs.
@@ -134,59 +154,3 @@ class ImageLevel:
 
     def decode(self, left: int, top: int) -> np.ndarray:
         return decode(storage.read_bytes(self._path))
-
-
-class CucimLevel:
-    """A level whose tiles cuCIM decodes. `image` is the file's `CuImage`."""
-
-    def __init__(self, image: Any, number: int, default: TiffLevel) -> None:
-        self.tile_size = default.tile_size
-        self._image = image
-        self._number = number
-        self._default = default
-        self._scale = image.resolutions["level_downsamples"][number]
-
-    def decode(self, left: int, top: int) -> np.ndarray:
-        index = self._default.index_of(left, top)
-        if index is None:
-            return self._default.decode(left, top)
-        # This raises for a damaged tile, where cuCIM would return stale memory.
-        self._default.encoded(self._default.pages[0], index)
-        # cuCIM divides by the scale and rounds down.
-        corner = [math.floor((at + 0.5) * self._scale) for at in (left, top)]
-        width, height = self._default.size
-        size = (min(self.tile_size[0], width - left), min(self.tile_size[1], height - top))
-        return np.asarray(self._image.read_region(corner, size, self._number))
-
-    def agrees(self) -> bool:
-        """Whether the level's most detailed tile is exactly as the default reader gives it."""
-        corner = self._default.largest_tile()
-        tile = self.decode(*corner)
-        return np.array_equal(tile, self._default.decode(*corner)[: len(tile), : tile.shape[1]])
-
-
-def _suits_cucim(level: TiffLevel) -> bool:
-    """cuCIM crashes on a file with any deflated page, and its JPEG 2000 pixels differ."""
-    page = level.pages[0].keyframe
-    compressions = {each.aspage().compression for each in page.parent.pages}
-    is_safe = compressions <= {COMPRESSION.JPEG, COMPRESSION.LZW, COMPRESSION.NONE}
-    return is_safe and page.is_tiled and page.compression == COMPRESSION.JPEG
-
-
-def cucim_reader(path: str, levels: Sequence[TiffLevel]) -> Reader | None:
-    """cuCIM's reader, or None if it refuses the file or differs from `levels` on any of them."""
-    if not all(map(_suits_cucim, levels)):
-        return None
-    # Beside torch, it would leave a cufile.log in the user's working folder.
-    os.environ.setdefault("CUFILE_LOGFILE_PATH", os.devnull)
-    from cucim.clara import CuImage
-
-    try:
-        image = CuImage(path)
-        sizes = [tuple(size) for size in image.resolutions["level_dimensions"]]
-        if sizes != [level.size for level in levels]:
-            return None
-        theirs = [CucimLevel(image, number, level) for number, level in enumerate(levels)]
-        return TileReader("cucim", theirs) if all(level.agrees() for level in theirs) else None
-    except READ_ERRORS:
-        return None

@@ -14,11 +14,13 @@ from pass_ray.io import storage
 from pass_ray.io.cache import local_copy
 from pass_ray.io.images import Size, UnreadableError, resize
 from pass_ray.io.readers import READ_ERRORS, ReaderName
+from pass_ray.io.remote_slides import open_in_parts
 from pass_ray.io.slide_formats import open_slide_file
 from pass_ray.messages import require
 
 LEVEL_TOLERANCE = 0.05  # A level this near the scale asked for is used as it is.
 BLOCK = 2048
+_PREFETCHED_PIXELS = 16 << 20  # How far ahead of decoding a remote file is fetched.
 _PLAUSIBLE_MPP = (0.05, 10)  # Beyond these lie printers' defaults, such as 72 dpi.
 _DAMAGED_TINT = (150, 100, 160)  # Counts as tissue, so that the loss is counted when it is read.
 _default_reader: ReaderName = "auto"
@@ -93,7 +95,9 @@ class Slide:
             raise UnreadableError("a slide in several files must be on a disk, not object storage")
         if not storage.exists(path):
             raise UnreadableError("no such file")
-        file = open_slide_file(local_copy(path), reader or _default_reader)
+        reader = reader or _default_reader
+        file = open_in_parts(path) if storage.is_remote(path) and reader == "auto" else None
+        file = file or open_slide_file(local_copy(path), reader)
         self.sizes = file.sizes
         self.downsamples = file.downsamples
         self.bounds = file.bounds
@@ -131,7 +135,16 @@ class Slide:
         blocks: dict[tuple[int, int], list[int]] = {}
         for index, (x, y) in enumerate((corners // BLOCK).tolist()):
             blocks.setdefault((y, x), []).append(index)
+        ordered = corners[[index for members in blocks.values() for index in members]].tolist()
+        batch = _PREFETCHED_PIXELS // side**2
+        done = 0
+        announced = 0
         for members in blocks.values():
+            done += len(members)
+            if done > announced:
+                upcoming = ordered[announced : done + batch] if side <= BLOCK else []
+                self.reader.prefetch(level, ((x, y, side, side) for x, y in upcoming))
+                announced = done + batch
             if self.reader.wants_blocks and side <= BLOCK:
                 yield from self._read_near(level, corners, members, side, size)
             else:

@@ -1,35 +1,20 @@
 """The tiles of one level of a TIFF, decoded as RGB that is white where unscanned."""
 
 import math
-import threading
-import weakref
-from collections.abc import Sequence
-from typing import Any, BinaryIO
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 from PIL import Image
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
+from pass_ray.io.byte_ranges import ByteRanges
 from pass_ray.io.images import UnreadableError, on_white
 
 Page = Any  # A tifffile.TiffPage, or a TiffFrame, whose tags are those of its `keyframe`.
 _JPEG_START = b"\xff\xd8\xff"
 _JPEG_END = b"\xff\xd9"
 _ALPHA_MODES = {EXTRASAMPLE.ASSOCALPHA: "RGBa", EXTRASAMPLE.UNASSALPHA: "RGBA"}
-
-
-class ByteRanges:
-    """Reads parts of a seekable file, from any thread. The file is closed with this object."""
-
-    def __init__(self, file: BinaryIO) -> None:
-        self.file = file
-        self._lock = threading.Lock()
-        weakref.finalize(self, file.close)
-
-    def read(self, offset: int, length: int) -> bytes:
-        with self._lock:
-            self.file.seek(offset)
-            return self.file.read(length)
 
 
 def has_plain_pixels(page: Page) -> bool:
@@ -52,20 +37,26 @@ def has_plain_pixels(page: Page) -> bool:
 class TiffLevel:
     """One page, or a page for each of red, green and blue. An untiled page is one large tile.
 
-    `bits` is how many of a 16-bit sample's bits are in use.
+    `bits` is how many of a 16-bit sample's bits are in use. Raises ValueError for a bad header.
     """
 
     def __init__(self, source: ByteRanges, pages: Sequence[Page], bits: int = 16) -> None:
         self.pages = pages
         self._source = source
         self._bits = bits
+        self.is_remote = source.is_remote
         page = pages[0].keyframe
         self.size = (page.imagewidth, page.imagelength)
         self.is_tiled: bool = page.is_tiled
         self.tile_size = (page.tilewidth, page.tilelength) if page.is_tiled else self.size
+        if not all(isinstance(side, int) and side > 0 for side in (*self.size, *self.tile_size)):
+            raise ValueError("a page has no valid size")
         self._columns = math.ceil(self.size[0] / self.tile_size[0])
         self._rows = math.ceil(self.size[1] / self.tile_size[1])
         self._planes, _, _, _, samples = page.shaped
+        needed = self._planes * self._rows * self._columns
+        if any(not needed <= len(each.dataoffsets) == len(each.databytecounts) for each in pages):
+            raise ValueError("a page's list of tiles is incomplete")
         self._is_jpeg = page.compression == COMPRESSION.JPEG
         self._is_rgb8 = page.is_tiled and len(pages) == 1 and samples == 3 and page.dtype == "u1"
         self._decode = page.decode  # Preparing it reads the file, so it is not left to a thread.
@@ -79,25 +70,32 @@ class TiffLevel:
             return np.full((self.tile_size[1], self.tile_size[0], 3), 255, np.uint8)
         if self._is_rgb8:
             return self._segment(self.pages[0], index)
-        return self._as_rgb8(
-            [
-                self._segment(page, plane * self._rows * self._columns + index)
-                for page in self.pages
-                for plane in range(self._planes)
-            ]
-        )
+        indices = self._in_each_plane(index)
+        return self._as_rgb8([self._segment(page, at) for page in self.pages for at in indices])
 
     def index_of(self, left: int, top: int) -> int | None:
         """The number of the tile at that corner, or None if the file leaves it out."""
         column = left // self.tile_size[0]
         row = top // self.tile_size[1]
         index: int = row * self._columns + column
-        lengths = self.pages[0].databytecounts
         if column >= self._columns or row >= self._rows:
             return None
-        if index >= len(lengths):
-            raise ValueError("the file's list of tiles is too short")
-        return index if lengths[index] else None
+        return index if self.pages[0].databytecounts[index] else None
+
+    def prefetch(self, corners: Iterable[tuple[int, int]]) -> None:
+        """Fetch the bytes of the tiles at those corners together, from a remote file."""
+        indices: Sequence[int] = range(len(self.pages[0].dataoffsets))  # Every strip.
+        if self.is_tiled:
+            found = [at for corner in corners if (at := self.index_of(*corner)) is not None]
+            indices = [index for at in found for index in self._in_each_plane(at)]
+        self._source.prefetch(
+            (page.dataoffsets[index], page.databytecounts[index])
+            for page in self.pages
+            for index in indices
+        )
+
+    def _in_each_plane(self, index: int) -> list[int]:
+        return [plane * self._rows * self._columns + index for plane in range(self._planes)]
 
     def largest_tile(self) -> tuple[int, int]:
         """The corner of the tile with the most bytes, and so the most detail."""

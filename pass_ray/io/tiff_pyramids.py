@@ -10,8 +10,9 @@ import numpy as np
 import tifffile
 from defusedxml import ElementTree
 
+from pass_ray.io.byte_ranges import ByteRanges
 from pass_ray.io.images import Size, UnreadableError
-from pass_ray.io.tiff_levels import ByteRanges, Page, TiffLevel, has_plain_pixels
+from pass_ray.io.tiff_levels import Page, TiffLevel, has_plain_pixels
 
 _MICRONS = {
     **dict.fromkeys(("µm", "μm", "um", "micron", "microns", "\\u00B5m"), 1.0),
@@ -40,8 +41,6 @@ def read_pyramid(tiff: tifffile.TiffFile, source: ByteRanges) -> TiffPyramid | N
 
     Raises UnreadableError for a file that is cut off, is one of several, or is not brightfield.
     """
-    if any(source.read(tiff.pages.next_page_offset, tiff.tiff.offsetsize)):
-        raise UnreadableError("damaged or cut off: a page is missing")
     series = max(tiff.series, key=lambda each: math.prod(_size(each.keyframe)))
     if not has_plain_pixels(series.keyframe):
         return None
@@ -50,9 +49,7 @@ def read_pyramid(tiff: tifffile.TiffFile, source: ByteRanges) -> TiffPyramid | N
     pages = [_colour_pages(level, order) for level in series.levels]
     if len(pages) == 1 and len(series.pages) == 1:
         pages += [[page] for page in _reduced_pages(tiff, series.keyframe)]
-    for level in pages:
-        for page in level:
-            _require_whole(page, tiff)
+    require_whole(tiff, source, [page for level in pages for page in level])
     bits = int(pixels.get("SignificantBits", 16))
     levels = [TiffLevel(source, level, bits if 8 <= bits <= 16 else 16) for level in pages]
 
@@ -64,7 +61,8 @@ def read_pyramid(tiff: tifffile.TiffFile, source: ByteRanges) -> TiffPyramid | N
         unread.append(f"all but the largest of {others + 1} images")
     if (planes := len(series.pages) // len(pages[0])) > 1:
         unread.append(f"all but the first of {planes} planes")
-    return TiffPyramid(levels, _mpp(tiff, series.keyframe, pixels), "; ".join(unread))
+    mpp = _ome_mpp(pixels) if pixels.get("PhysicalSizeX") else resolution_mpp(tiff, series.keyframe)
+    return TiffPyramid(levels, mpp, "; ".join(unread))
 
 
 def _size(page: Page) -> Size:
@@ -98,13 +96,19 @@ def _reduced_pages(tiff: tifffile.TiffFile, base: Page) -> list[Page]:
     return [pages[width] for width in sorted(pages, reverse=True)]
 
 
-def _require_whole(page: Page | None, tiff: tifffile.TiffFile) -> None:
-    if page is None or page.parent is not tiff:
-        raise UnreadableError(
-            "its planes are missing or in other files; join them with `bfconvert IN OUT.ome.tif`"
-        )
-    if np.add(page.dataoffsets, page.databytecounts).max() > tiff.filehandle.size:
-        raise UnreadableError("damaged or cut off: its pixels run past the end of the file")
+def require_whole(tiff: tifffile.TiffFile, source: ByteRanges, pages: Sequence[Page]) -> None:
+    """Raise UnreadableError if the file is cut off, or any of `pages` is not in it."""
+    link = tiff.pages.next_page_offset  # In the last page that could be read. It should be zero.
+    if link is not None and any(source.read(link, tiff.tiff.offsetsize)):
+        raise UnreadableError("damaged or cut off: a page is missing")
+    for page in pages:
+        if page is None or page.parent is not tiff:
+            raise UnreadableError(
+                "its planes are missing or in other files; join them with "
+                "`bfconvert IN OUT.ome.tif`"
+            )
+        if np.add(page.dataoffsets, page.databytecounts).max() > tiff.filehandle.size:
+            raise UnreadableError("damaged or cut off: its pixels run past the end of the file")
 
 
 def _ome_pixels(tiff: tifffile.TiffFile, size: Size) -> Element:
@@ -132,14 +136,17 @@ def _channel_order(pixels: Element) -> list[int]:
     return [0, 1, 2]
 
 
-def _mpp(tiff: tifffile.TiffFile, page: Page, pixels: Element) -> tuple[float, float]:
-    if pixels.get("PhysicalSizeX"):
-        x, y = (
-            float(pixels.get(f"PhysicalSize{axis}", math.nan))
-            * _MICRONS.get(pixels.get(f"PhysicalSize{axis}Unit", "µm"), math.nan)
-            for axis in "XY"
-        )
-        return x, y
+def _ome_mpp(pixels: Element) -> tuple[float, float]:
+    x, y = (
+        float(pixels.get(f"PhysicalSize{axis}", math.nan))
+        * _MICRONS.get(pixels.get(f"PhysicalSize{axis}Unit", "µm"), math.nan)
+        for axis in "XY"
+    )
+    return x, y
+
+
+def resolution_mpp(tiff: tifffile.TiffFile, page: Page) -> tuple[float, float]:
+    """The µm/px across and down by the page's resolution tags, or NaN."""
     unit = (tiff.imagej_metadata or {}).get("unit") or _RESOLUTION_UNITS.get(page.resolutionunit)
     if unit not in _MICRONS or "XResolution" not in page.tags or not all(page.resolution):
         return math.nan, math.nan
