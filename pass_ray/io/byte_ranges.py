@@ -6,7 +6,7 @@ import weakref
 from collections import OrderedDict
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, BinaryIO
+from typing import Any, cast
 
 from pass_ray.io import storage
 
@@ -23,10 +23,10 @@ class ByteRanges:
 
     def __init__(self, path: str) -> None:
         self.is_remote = storage.is_remote(path)
-        self._raw: Any = storage.open_file(path)
-        self.file: BinaryIO = (
-            io.BufferedReader(self._raw, _HEADER_BUFFER) if self.is_remote else self._raw
-        )
+        self._raw = cast(Any, storage.open_file(path))
+        self.file: Any = self._raw
+        if self.is_remote:
+            self.file = io.BufferedReader(self._raw, _HEADER_BUFFER)
         self._held: OrderedDict[Span, bytes] = OrderedDict()
         self._held_bytes = 0
         self._lock = threading.Lock()

@@ -37,7 +37,7 @@ def open_in_parts(path: str) -> SlideFile | None:
             return None
         if not (tiff.is_svs or tiff.is_philips) and is_beyond_openslide(tiff):
             pyramid = read_pyramid(tiff, source)
-            return pyramid and from_pyramid(path, pyramid, "auto")
+            return from_pyramid(path, pyramid, "auto") if pyramid else None
         return _as_openslide(path, tiff, source)
     return None
 
