@@ -39,7 +39,7 @@ $(BIN)/pip:
 	touch $@
 
 .venv/dev.installed: pyproject.toml | $(BIN)/pip
-	$(INSTALL) --editable '.[dev,train,bm3d]'
+	$(INSTALL) --editable '.[dev,train,transformers,bm3d]'
 	-$(INSTALL) --no-deps --only-binary :all: cucim-cu13  # Its slide reader needs no CUDA. Linux only.
 	touch $@
 
