@@ -7,7 +7,7 @@ import pandas as pd
 import pass_ray
 from benchmarks.harness import SCRATCH, data_folder
 from benchmarks.mosaics import write_mosaic
-from pass_ray.pipelines.runtime import connect
+from pass_ray.runtime.session import connect
 
 COLUMNS = (
     *("Detector", "Screen", "`--sensitivity`", "Pixels read", "Scan speed"),

@@ -7,7 +7,7 @@ import numpy as np
 import shapely
 from PIL import Image
 
-from pass_ray.io.samples import write_pyramid
+from pass_ray.data.demo_data import write_pyramid
 
 _LESIONS = [(0.3, 0.3, 0.1), (0.7, 0.6, 0.065), (0.25, 0.75, 0.035), (0.8, 0.2, 0.02)]
 

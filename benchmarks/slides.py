@@ -24,9 +24,9 @@ from benchmarks.harness import (
     versus,
 )
 from benchmarks.pyramids import tissue_pyramid
-from pass_ray.io.annotations import coverage
-from pass_ray.io.byte_ranges import ByteRanges
-from pass_ray.io.slides import Slide
+from pass_ray.io.slide import Slide
+from pass_ray.io.slide_readers.byte_ranges import ByteRanges
+from pass_ray.tiling.annotations import coverage
 from tests import odd_slides
 
 

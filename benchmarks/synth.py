@@ -6,7 +6,7 @@ import sys
 import numpy as np
 
 from benchmarks.harness import SCRATCH, Row, memory, run_job, run_peer, timed, tissue_crops, versus
-from pass_ray.pipelines.privacy import environment, private_environment
+from pass_ray.runtime.local_ray import environment, private_environment
 
 CLASS_SIZES = (773, 1866, 2997, 1391)  # KBSMC's training split.
 PLAIN_SHARE = 20  # The plain script makes a twentieth of the images, and its time is scaled up.

@@ -10,7 +10,7 @@ import ray
 from benchmarks.harness import PASS_RAY, ROOT, SCRATCH, data_folder, run_job, timed, tissue_crops
 from benchmarks.pyramids import tissue_pyramid
 from pass_ray.cli import main
-from pass_ray.pipelines.privacy import environment, private_environment
+from pass_ray.runtime.local_ray import environment, private_environment
 
 COLUMNS = ("Job", "Input", "Command", "API", "Submitted")
 OUT = SCRATCH / "ways"

@@ -7,8 +7,7 @@ from importlib import import_module
 from typing import Any
 
 from pass_ray import settings
-
-__version__ = "0.1.0"
+from pass_ray.version import __version__ as __version__
 
 _HOMES = {
     "slic": "kernels.slic",
@@ -16,8 +15,9 @@ _HOMES = {
     "augment": "kernels.augment",
     "mclbp": "kernels.mclbp",
     "denoise": "kernels.bm3d",
-    "StitchedDataset": "models.dataset",
-    "load_model": "models.loading",
+    "StitchedDataset": "stitching.torch_dataset",
+    "StitchBatch": "stitching.stitch_batch",
+    "load_model": "inference.load_model",
     "synthesize": "pipelines.synth",
     **{
         job: f"pipelines.{job}"
@@ -32,7 +32,7 @@ __all__ = list(_HOMES)
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'pass_ray' has no attribute {name!r}")
-    from pass_ray.pipelines.process_state import restoring_process
+    from pass_ray.runtime.process_state import restoring_process
 
     with restoring_process():  # Importing Ray replaces sys.excepthook.
         globals()[name] = value = getattr(import_module(f"pass_ray.{_HOMES[name]}"), name)

@@ -27,7 +27,7 @@ from pass_ray.settings import (
 from pass_ray.terminal import owning_process
 
 if TYPE_CHECKING:
-    from pass_ray.io.run import Result
+    from pass_ray.runs.run_folder import Result
 
 COMPLETE, FAILED, WRONG_INPUT, SOME_REJECTED, INTERRUPTED = 0, 1, 2, 3, 130
 
@@ -200,7 +200,7 @@ def _with_config(
 
 def main(words: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
-    import_module("pass_ray.pipelines.preload")
+    import_module("pass_ray.runtime.preload")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Not every terminal has σ.
     try:

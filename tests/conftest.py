@@ -48,8 +48,8 @@ def cluster(store_ports):
     """The dashboard's address on the one private Ray that the tests share."""
     import ray
 
-    from pass_ray.pipelines.privacy import private_environment
-    from pass_ray.pipelines.process_state import environment
+    from pass_ray.runtime.local_ray import private_environment
+    from pass_ray.runtime.process_state import environment
 
     path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     with private_environment() as for_init:

@@ -6,7 +6,7 @@ import numpy as np
 import shapely
 import tifffile
 
-from pass_ray.io.samples import write_pyramid
+from pass_ray.data.demo_data import write_pyramid
 from tests.making import crop
 
 GLASS = 243

@@ -1,1 +1,1 @@
-"""Files: manifests, images, slides, annotations and run folders."""
+"""Files, images and slides, on a disk or in object storage."""

@@ -12,10 +12,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pass_ray.kernels.arrays import as_grey
+from pass_ray.kernels.bm3d_dct import WINDOW, add_inverse_row, overlap_covariances, transform_row
+from pass_ray.kernels.bm3d_groups import gather_haar, noise_variances, scatter_haar, shrink
+from pass_ray.kernels.bm3d_matching import BLOCK, STEP, match_blocks
 from pass_ray.kernels.jit import kernel
-from pass_ray.kernels.matching import BLOCK, STEP, match_blocks
-from pass_ray.kernels.spectra import WINDOW, add_inverse_row, overlap_covariances, transform_row
-from pass_ray.kernels.stacks import gather_haar, noise_variances, scatter_haar, shrink
 
 _GROUP = 16
 _THRESHOLD_REACH, _WIENER_REACH = 17, 7  # How far matches are sought, in pixels.

@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pass_ray.kernels.arrays import as_rgb, read_only
-from pass_ray.kernels.connectivity import drop_small_pieces, keep_largest_pieces
 from pass_ray.kernels.jit import kernel
+from pass_ray.kernels.slic_connectivity import drop_small_pieces, keep_largest_pieces
 
 COMPACTNESS = 20.0
 _COARSE_WIDTH = 9

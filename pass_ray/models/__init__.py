@@ -1,1 +1,1 @@
-"""Learning and scoring. Nothing here needs Ray."""
+"""Backbones and feature extractors, and how a model is stored."""

@@ -1,1 +1,1 @@
-"""The jobs. Only this package imports Ray."""
+"""One module for each job, and the tasks that it runs on Ray."""

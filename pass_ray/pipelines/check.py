@@ -6,19 +6,19 @@ from functools import partial
 
 import pandas as pd
 
+from pass_ray.data.manifest import across_splits, find_leaks, read_manifest
+from pass_ray.data.patches import pixel_digest, read_rows
 from pass_ray.io import storage
-from pass_ray.io.cohort import cohort_rows, list_cohort
-from pass_ray.io.manifest import across_splits, find_leaks, read_manifest
-from pass_ray.io.patches import pixel_digest, read_rows
 from pass_ray.io.rows import places, row_batches
-from pass_ray.io.slide_checks import inspect_slide
-from pass_ray.io.slide_files import holds_slides
-from pass_ray.pipelines.pool import map_tasks
-from pass_ray.pipelines.runtime import connect
-from pass_ray.pipelines.submission import input_path
-from pass_ray.reports.findings import Findings, print_counts, print_slides
+from pass_ray.runtime.actor_pool import map_tasks
+from pass_ray.runtime.job_paths import input_path
+from pass_ray.runtime.session import connect
 from pass_ray.settings import RunOptions
 from pass_ray.settings.slides import CheckSettings
+from pass_ray.tiling.cohort import cohort_rows, list_cohort
+from pass_ray.tiling.discovery import holds_slides
+from pass_ray.tiling.findings import Findings, print_counts, print_slides
+from pass_ray.tiling.slide_checks import inspect_slide
 
 
 def check(

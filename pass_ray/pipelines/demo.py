@@ -2,17 +2,17 @@
 
 from functools import partial
 
+from pass_ray.data.demo_data import DEMO_MPP, write_demo_input
 from pass_ray.io import storage
-from pass_ray.io.run import Result
-from pass_ray.io.samples import DEMO_MPP, write_demo_input
 from pass_ray.messages import say
 from pass_ray.pipelines.predict import predict
-from pass_ray.pipelines.process_state import restoring_process
-from pass_ray.pipelines.runtime import connect
-from pass_ray.pipelines.submission import output_path
 from pass_ray.pipelines.synth import synthesize
 from pass_ray.pipelines.tile import tile
 from pass_ray.pipelines.transfer import transfer
+from pass_ray.runs.run_folder import Result
+from pass_ray.runtime.job_paths import output_path
+from pass_ray.runtime.process_state import restoring_process
+from pass_ray.runtime.session import connect
 from pass_ray.settings import (
     DeviceOptions,
     PredictSettings,

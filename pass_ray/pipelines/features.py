@@ -11,29 +11,26 @@ import numpy as np
 import pyarrow as pa
 import safetensors.numpy
 
-from pass_ray.io import storage
-from pass_ray.io.feature_files import encode_features
-from pass_ray.io.fingerprints import Inputs, digest
-from pass_ray.io.manifest import load_manifest
-from pass_ray.io.patches import (
+from pass_ray.data.feature_store import encode_features
+from pass_ray.data.manifest import load_manifest
+from pass_ray.data.patches import (
     commonest_size,
     pixel_digest,
     read_scales,
     scaled,
     working_size,
 )
-from pass_ray.io.run import Result, Run
-from pass_ray.io.run_rules import open_run
-from pass_ray.io.shards import Shard, ShardStore
+from pass_ray.io import storage
 from pass_ray.kernels.mclbp import SMALLEST_SIDE
 from pass_ray.messages import counted, require, require_extra
-from pass_ray.models.describing import Describer, View
-from pass_ray.pipelines.capacity import wants_gpu
-from pass_ray.pipelines.pool import complete_shards
-from pass_ray.pipelines.process_state import restoring_process
+from pass_ray.models.extractors import Describer, View
 from pass_ray.pipelines.row_tasks import RowTask, row_tasks
-from pass_ray.pipelines.runtime import Session, connect
-from pass_ray.pipelines.submission import (
+from pass_ray.runs.fingerprints import Inputs, digest
+from pass_ray.runs.run_folder import Result, Run
+from pass_ray.runs.run_rules import open_run
+from pass_ray.runs.shards import Shard, ShardStore
+from pass_ray.runtime.actor_pool import complete_shards
+from pass_ray.runtime.job_paths import (
     Data,
     input_data,
     output_path,
@@ -42,6 +39,9 @@ from pass_ray.pipelines.submission import (
     weights_stamp,
     with_files_located,
 )
+from pass_ray.runtime.process_state import restoring_process
+from pass_ray.runtime.resources import wants_gpu
+from pass_ray.runtime.session import Session, connect
 from pass_ray.settings import DeviceOptions, FeatureSettings
 from pass_ray.settings.features import DescriptorSettings
 
@@ -111,7 +111,7 @@ class Extraction:
 
     def stage_encoder(self, run: Run) -> None:
         if self._settings.descriptor != "mclbp":
-            from pass_ray.models.weights import stage_weights
+            from pass_ray.models.pretrained import stage_weights
 
             size = (self._settings.encoder_size,) * 2
             self.encoder_file = stage_weights(

@@ -2,35 +2,35 @@
 
 from dataclasses import dataclass
 
-from pass_ray.io import storage
-from pass_ray.io.fingerprints import Inputs
-from pass_ray.io.manifest import read_manifest
-from pass_ray.io.patches import commonest_size
-from pass_ray.io.predictions import (
+from pass_ray.data.manifest import read_manifest
+from pass_ray.data.patches import commonest_size
+from pass_ray.data.predictions import (
     PREDICTION_SCHEMA,
     PREDICTIONS_FILE,
     prediction_table,
     probabilities_of,
     read_predictions,
 )
+from pass_ray.evaluation.metrics import METRICS_FILE, evaluate_splits
+from pass_ray.inference.load_model import needs_torch
+from pass_ray.inference.predictor import Scanner, scales_for, stage_model
+from pass_ray.io import storage
 from pass_ray.io.rows import is_stitched
-from pass_ray.io.run import Result, write_json
-from pass_ray.io.run_rules import open_run
-from pass_ray.io.shards import Shard
-from pass_ray.io.slide_files import holds_slides
 from pass_ray.messages import counted, name_some, require, say
-from pass_ray.models.loading import needs_torch
-from pass_ray.models.metrics import METRICS_FILE, evaluate_splits
-from pass_ray.models.saved import MODEL_FOLDER, read_model
-from pass_ray.models.scanning import Scanner, scales_for, stage_model
-from pass_ray.pipelines.capacity import wants_gpu
-from pass_ray.pipelines.pool import complete_shards
-from pass_ray.pipelines.process_state import restoring_process
+from pass_ray.models.model_files import MODEL_FOLDER, read_model
 from pass_ray.pipelines.row_tasks import RowTask, row_tasks
-from pass_ray.pipelines.runtime import connect
-from pass_ray.pipelines.submission import Data, input_data, input_path, output_path, paths_of
-from pass_ray.reports.training import score_lines
+from pass_ray.runs.fingerprints import Inputs
+from pass_ray.runs.run_folder import Result, write_json
+from pass_ray.runs.run_rules import open_run
+from pass_ray.runs.shards import Shard
+from pass_ray.runtime.actor_pool import complete_shards
+from pass_ray.runtime.job_paths import Data, input_data, input_path, output_path, paths_of
+from pass_ray.runtime.process_state import restoring_process
+from pass_ray.runtime.resources import wants_gpu
+from pass_ray.runtime.session import connect
 from pass_ray.settings import DeviceOptions, PredictSettings
+from pass_ray.tiling.discovery import holds_slides
+from pass_ray.training.train_report import score_lines
 
 
 @restoring_process()

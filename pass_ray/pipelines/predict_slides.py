@@ -3,29 +3,29 @@
 from dataclasses import fields
 from typing import Any
 
-from pass_ray.io.cohort import read_cohort
-from pass_ray.io.fingerprints import Inputs
-from pass_ray.io.predictions import PREDICTIONS_FILE
-from pass_ray.io.run import Result
-from pass_ray.io.run_rules import open_run
-from pass_ray.io.shards import ShardStore
-from pass_ray.io.tiling import SLIDES_FILE
+from pass_ray.data.predictions import PREDICTIONS_FILE
+from pass_ray.evaluation.metrics import METRICS_FILE
+from pass_ray.evaluation.splits import positive_class
+from pass_ray.inference.load_model import needs_torch
+from pass_ray.inference.predictor import Scanner, scales_for, stage_model
+from pass_ray.inference.report import conclude_scan
+from pass_ray.inference.slide_result import Outliner
 from pass_ray.messages import require
-from pass_ray.models.loading import needs_torch
-from pass_ray.models.metrics import METRICS_FILE
-from pass_ray.models.scanning import Scanner, scales_for, stage_model
-from pass_ray.models.splits import positive_class
-from pass_ray.pipelines.capacity import wants_gpu
-from pass_ray.pipelines.pool import complete_shards
-from pass_ray.pipelines.runtime import connect
-from pass_ray.pipelines.scan_tasks import SlideFinisher, Surveyor, TilePredictor
+from pass_ray.pipelines.predict_tasks import SlideFinisher, Surveyor, TilePredictor
 from pass_ray.pipelines.slide_tasks import by_key, ranges_by_slide, tile_ranges
-from pass_ray.pipelines.submission import paths_of, with_files_located
-from pass_ray.reports.outlining import Outliner
-from pass_ray.reports.pages import REPORT_FILE
-from pass_ray.reports.scan_summary import conclude_scan
+from pass_ray.reports.html import REPORT_FILE
+from pass_ray.runs.fingerprints import Inputs
+from pass_ray.runs.run_folder import Result
+from pass_ray.runs.run_rules import open_run
+from pass_ray.runs.shards import ShardStore
+from pass_ray.runtime.actor_pool import complete_shards
+from pass_ray.runtime.job_paths import paths_of, with_files_located
+from pass_ray.runtime.resources import wants_gpu
+from pass_ray.runtime.session import connect
 from pass_ray.settings import DeviceOptions, PredictSettings, TileSettings
 from pass_ray.settings.slides import SlideSettings
+from pass_ray.tiling.cohort import read_cohort
+from pass_ray.tiling.grid import SLIDES_FILE
 
 _OUTPUTS = [PREDICTIONS_FILE, METRICS_FILE, SLIDES_FILE, REPORT_FILE]
 

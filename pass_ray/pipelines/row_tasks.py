@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from pass_ray.io.fingerprints import Inputs, digest
 from pass_ray.io.names import file_name
 from pass_ray.io.rows import row_batches
+from pass_ray.runs.fingerprints import Inputs, digest
 
 
 @dataclass(frozen=True)

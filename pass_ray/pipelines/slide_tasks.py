@@ -8,13 +8,13 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from pass_ray.io.cohort import SlideEntry
-from pass_ray.io.crashes import decoding
-from pass_ray.io.fingerprints import Inputs, digest
 from pass_ray.io.images import UnreadableError
-from pass_ray.io.shards import Shard, ShardStore
-from pass_ray.io.tiling import TILE_SCHEMA, Survey, survey
+from pass_ray.runs.crash_guard import decoding
+from pass_ray.runs.fingerprints import Inputs, digest
+from pass_ray.runs.shards import Shard, ShardStore
 from pass_ray.settings.slides import TileSettings
+from pass_ray.tiling.cohort import SlideEntry
+from pass_ray.tiling.grid import TILE_SCHEMA, Survey, survey
 
 _PIXELS_PER_TASK = 512 * 256 * 256
 _MOST_TILES_PER_TASK = 2048

@@ -7,25 +7,23 @@ from typing import Any
 
 import pandas as pd
 
+from pass_ray.data.tables import write_csv
+from pass_ray.evaluation.metrics import Scorer
+from pass_ray.evaluation.significance import CHOSEN_BY, SETTING, best_setting, by_seed, verdict
 from pass_ray.io import storage
 from pass_ray.io.names import in_split_order
-from pass_ray.io.run import Result, Run, write_json
-from pass_ray.io.run_rules import open_run
-from pass_ray.io.tables import write_csv
 from pass_ray.messages import JobError, counted, say, tally
-from pass_ray.models.comparison import CHOSEN_BY, SETTING, best_setting, by_seed, verdict
-from pass_ray.models.lesson import Lesson
-from pass_ray.models.metrics import Scorer
-from pass_ray.models.saved import MODEL_FOLDER, MODEL_OUTPUTS, read_model, write_model
-from pass_ray.pipelines.capacity import place, refuse_early
-from pass_ray.pipelines.preparation import Preparation
-from pass_ray.pipelines.process_state import restoring_process
-from pass_ray.pipelines.runtime import connect
-from pass_ray.pipelines.submission import output_path
+from pass_ray.models.model_files import MODEL_FOLDER, MODEL_OUTPUTS, read_model, write_model
 from pass_ray.pipelines.train import Sources, read_inputs
-from pass_ray.reports.pages import REPORT_FILE
+from pass_ray.pipelines.train_prepare import Preparation
+from pass_ray.reports.html import REPORT_FILE
 from pass_ray.reports.progress import progress
-from pass_ray.reports.sweeping import TABLE_FILES, write_sweep_report
+from pass_ray.runs.run_folder import Result, Run, write_json
+from pass_ray.runs.run_rules import open_run
+from pass_ray.runtime.job_paths import output_path
+from pass_ray.runtime.process_state import restoring_process
+from pass_ray.runtime.resources import place, refuse_early
+from pass_ray.runtime.session import connect
 from pass_ray.settings.train import (
     STITCHING,
     LearningSettings,
@@ -33,6 +31,8 @@ from pass_ray.settings.train import (
     TrainOptions,
     TrainSettings,
 )
+from pass_ray.training.sweep_report import TABLE_FILES, write_sweep_report
+from pass_ray.training.trial import Lesson
 
 _RESULTS_FILE, _BEST_FILE, _LOGS = "results.csv", "best.json", "tensorboard"
 _OUTPUTS = [_RESULTS_FILE, _BEST_FILE, REPORT_FILE, *TABLE_FILES, *MODEL_OUTPUTS, _LOGS, "trials"]
@@ -60,8 +60,8 @@ def sweep(
 ) -> Result:
     """Train every setting with every seed. `dry_run` lists the trials, and writes nothing."""
     corpus, settings, inputs = read_inputs(data, settings)
-    from pass_ray.models.weights import stage_weights
-    from pass_ray.pipelines.tuning import axes, run_trials, trial_name
+    from pass_ray.models.pretrained import stage_weights
+    from pass_ray.pipelines.sweep_ray import axes, run_trials, trial_name
 
     trials = {trial_name(axes(trial)): trial for trial in grid(settings)}
     preparation, out = Preparation(corpus, list(trials.values())), output_path(out)

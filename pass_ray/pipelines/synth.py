@@ -5,25 +5,25 @@ from dataclasses import dataclass
 import pandas as pd
 import pyarrow as pa
 
+from pass_ray.data.donors import DonorPool, extra_counts, require_enough, training_rows
+from pass_ray.data.manifest import load_manifest
+from pass_ray.data.patches import commonest_size, working_size
 from pass_ray.io import storage
-from pass_ray.io.donors import DonorPool, extra_counts, require_enough, training_rows
-from pass_ray.io.fingerprints import Inputs, refuse_inside
 from pass_ray.io.images import encode
-from pass_ray.io.manifest import load_manifest
 from pass_ray.io.names import TRAIN, file_name
-from pass_ray.io.patches import commonest_size, working_size
 from pass_ray.io.rows import TEXT_COLUMNS
-from pass_ray.io.run import Result
-from pass_ray.io.run_record import MANIFEST_FILE
-from pass_ray.io.run_rules import open_run
-from pass_ray.io.shards import Shard, numbered
 from pass_ray.messages import counted, require
-from pass_ray.pipelines.pool import complete_shards
-from pass_ray.pipelines.process_state import restoring_process
-from pass_ray.pipelines.runtime import connect
-from pass_ray.pipelines.submission import Data, input_data, output_path, paths_of
-from pass_ray.reports.preview import draw_preview
+from pass_ray.runs.fingerprints import Inputs, refuse_inside
+from pass_ray.runs.record import MANIFEST_FILE
+from pass_ray.runs.run_folder import Result
+from pass_ray.runs.run_rules import open_run
+from pass_ray.runs.shards import Shard, numbered
+from pass_ray.runtime.actor_pool import complete_shards
+from pass_ray.runtime.job_paths import Data, input_data, output_path, paths_of
+from pass_ray.runtime.process_state import restoring_process
+from pass_ray.runtime.session import connect
 from pass_ray.settings import RunOptions, SynthSettings
+from pass_ray.stitching.preview import draw_preview
 
 PREVIEW_FILE = "preview.png"
 _SCHEMA = pa.schema(

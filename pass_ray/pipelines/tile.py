@@ -6,23 +6,13 @@ from dataclasses import dataclass
 import pandas as pd
 import pyarrow as pa
 
+from pass_ray.data.job_rows import describe_sources
+from pass_ray.data.patches import read_rows
+from pass_ray.data.tables import write_csv
 from pass_ray.io import storage
-from pass_ray.io.cohort import SlideEntry, read_cohort
-from pass_ray.io.fingerprints import Inputs
 from pass_ray.io.images import encode
-from pass_ray.io.job_rows import describe_sources
 from pass_ray.io.names import file_name
-from pass_ray.io.patches import read_rows
-from pass_ray.io.run import Result, Run
-from pass_ray.io.run_record import MANIFEST_FILE
-from pass_ray.io.run_rules import open_run
-from pass_ray.io.shards import Shard, ShardStore
-from pass_ray.io.tables import write_csv
-from pass_ray.io.tiling import SLIDES_FILE, TILE_SCHEMA
 from pass_ray.messages import counted, tally
-from pass_ray.pipelines.pool import complete_shards
-from pass_ray.pipelines.process_state import restoring_process
-from pass_ray.pipelines.runtime import Session, connect
 from pass_ray.pipelines.slide_tasks import (
     TileRange,
     by_key,
@@ -30,15 +20,25 @@ from pass_ray.pipelines.slide_tasks import (
     tile_ranges,
     tile_slide,
 )
-from pass_ray.pipelines.submission import (
+from pass_ray.runs.fingerprints import Inputs
+from pass_ray.runs.record import MANIFEST_FILE
+from pass_ray.runs.run_folder import Result, Run
+from pass_ray.runs.run_rules import open_run
+from pass_ray.runs.shards import Shard, ShardStore
+from pass_ray.runtime.actor_pool import complete_shards
+from pass_ray.runtime.job_paths import (
     Data,
     input_data,
     output_path,
     paths_of,
     with_files_located,
 )
-from pass_ray.reports.overview import draw_overview
+from pass_ray.runtime.process_state import restoring_process
+from pass_ray.runtime.session import Session, connect
 from pass_ray.settings import RunOptions, TileSettings
+from pass_ray.tiling.cohort import SlideEntry, read_cohort
+from pass_ray.tiling.grid import SLIDES_FILE, TILE_SCHEMA
+from pass_ray.tiling.overview import draw_overview
 
 _EXPORTED_SCHEMA = TILE_SCHEMA.remove(TILE_SCHEMA.get_field_index("box_size"))
 

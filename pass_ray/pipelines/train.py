@@ -8,21 +8,18 @@ from typing import TypeVar
 
 import pandas as pd
 
+from pass_ray.data.predictions import PREDICTIONS_FILE
+from pass_ray.evaluation.metrics import METRICS_FILE, evaluate_splits
 from pass_ray.io import storage
-from pass_ray.io.fingerprints import Inputs
-from pass_ray.io.predictions import PREDICTIONS_FILE
-from pass_ray.io.run import Result, Run, write_json
-from pass_ray.io.run_rules import open_run
 from pass_ray.messages import require_extra, say
-from pass_ray.models.corpus import Corpus, load_corpus
-from pass_ray.models.lesson import HISTORY_FILE, Lesson
-from pass_ray.models.metrics import METRICS_FILE, evaluate_splits
-from pass_ray.models.saved import MODEL_OUTPUTS
-from pass_ray.pipelines.capacity import place, refuse_early
-from pass_ray.pipelines.preparation import Preparation
-from pass_ray.pipelines.process_state import restoring_process
-from pass_ray.pipelines.runtime import connect
-from pass_ray.pipelines.submission import (
+from pass_ray.models.model_files import MODEL_OUTPUTS
+from pass_ray.pipelines.train_prepare import Preparation
+from pass_ray.reports.html import REPORT_FILE
+from pass_ray.reports.progress import progress
+from pass_ray.runs.fingerprints import Inputs
+from pass_ray.runs.run_folder import Result, Run, write_json
+from pass_ray.runs.run_rules import open_run
+from pass_ray.runtime.job_paths import (
     Data,
     input_data,
     output_path,
@@ -31,10 +28,13 @@ from pass_ray.pipelines.submission import (
     weights_stamp,
     with_files_located,
 )
-from pass_ray.reports.pages import REPORT_FILE
-from pass_ray.reports.progress import progress
-from pass_ray.reports.training import summarise, write_training_report
+from pass_ray.runtime.process_state import restoring_process
+from pass_ray.runtime.resources import place, refuse_early
+from pass_ray.runtime.session import connect
 from pass_ray.settings.train import LearningSettings, TrainOptions, TrainSettings
+from pass_ray.training.train_report import summarise, write_training_report
+from pass_ray.training.training_data import Corpus, load_corpus
+from pass_ray.training.trial import HISTORY_FILE, Lesson
 
 Sources = Data | Sequence[Data]
 Settings = TypeVar("Settings", bound=LearningSettings)
@@ -53,8 +53,8 @@ def train(
     outputs = [*MODEL_OUTPUTS, METRICS_FILE, PREDICTIONS_FILE, HISTORY_FILE, REPORT_FILE]
     with open_run(output_path(out), "train", settings, inputs, outputs, options.overwrite) as run:
         if not run.finished:
-            from pass_ray.models.weights import stage_weights
-            from pass_ray.pipelines.fitting import fit
+            from pass_ray.models.pretrained import stage_weights
+            from pass_ray.pipelines.train_ray import fit
 
             weights = stage_weights(
                 settings.backbone, len(corpus.classes), corpus.size, settings.weights, run.work

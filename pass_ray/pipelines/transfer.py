@@ -5,28 +5,32 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pass_ray.data.manifest import load_manifest
+from pass_ray.data.patches import field_width
+from pass_ray.data.predictions import PREDICTIONS_FILE
+from pass_ray.data.tables import write_csv
+from pass_ray.detector.estimators import EXACT_SVM_ROWS, PCA_RANKS
+from pass_ray.detector.experiment import SCORES, has_own_splits, split_for
+from pass_ray.detector.report import (
+    cost_table,
+    summarise,
+    write_transfer_report,
+)
+from pass_ray.evaluation.splits import class_map, has_groups, positive_class
 from pass_ray.io import storage
-from pass_ray.io.fingerprints import Inputs
-from pass_ray.io.manifest import load_manifest
 from pass_ray.io.names import TRAIN
-from pass_ray.io.patches import field_width
-from pass_ray.io.predictions import PREDICTIONS_FILE
 from pass_ray.io.rows import is_stitched
-from pass_ray.io.run import Result, Run
-from pass_ray.io.run_rules import open_run
-from pass_ray.io.shards import Shard, numbered
-from pass_ray.io.tables import write_csv
 from pass_ray.messages import counted, require, say
-from pass_ray.models.estimators import EXACT_SVM_ROWS, PCA_RANKS
-from pass_ray.models.saved import MODEL_OUTPUTS
-from pass_ray.models.splits import class_map, has_groups, positive_class
-from pass_ray.models.study import SCORES, has_own_splits, split_for
+from pass_ray.models.model_files import MODEL_OUTPUTS
 from pass_ray.pipelines.features import DIGEST_SCHEMA, Extraction
-from pass_ray.pipelines.pool import complete_shards
-from pass_ray.pipelines.process_state import restoring_process
-from pass_ray.pipelines.runtime import connect
-from pass_ray.pipelines.studying import Student, views_needed
-from pass_ray.pipelines.submission import (
+from pass_ray.pipelines.transfer_tasks import Student, views_needed
+from pass_ray.reports.html import REPORT_FILE
+from pass_ray.runs.fingerprints import Inputs
+from pass_ray.runs.run_folder import Result, Run
+from pass_ray.runs.run_rules import open_run
+from pass_ray.runs.shards import Shard, numbered
+from pass_ray.runtime.actor_pool import complete_shards
+from pass_ray.runtime.job_paths import (
     Data,
     input_data,
     output_path,
@@ -35,12 +39,8 @@ from pass_ray.pipelines.submission import (
     weights_stamp,
     with_files_located,
 )
-from pass_ray.reports.pages import REPORT_FILE
-from pass_ray.reports.transferring import (
-    cost_table,
-    summarise,
-    write_transfer_report,
-)
+from pass_ray.runtime.process_state import restoring_process
+from pass_ray.runtime.session import connect
 from pass_ray.settings import DeviceOptions, TransferSettings
 
 _RESULTS_FILE, _REPEATS_FILE = "results.csv", "repeats.csv"

@@ -1,1 +1,1 @@
-"""Tables, plots, previews and pages."""
+"""What every report shares: pages, drawing and the progress bar."""

@@ -14,7 +14,7 @@ from PIL import Image
 from skimage import data
 
 from pass_ray.cli import main
-from pass_ray.io.samples import write_pyramid
+from pass_ray.data.demo_data import write_pyramid
 
 root = Path(sys.argv[1])
 tissue = data.immunohistochemistry()

@@ -11,9 +11,9 @@ import pandas as pd
 import pytest
 
 import pass_ray
-from pass_ray.io import format1
-from pass_ray.io.manifest import load_manifest
-from pass_ray.io.patches import read_rows
+from pass_ray.data.manifest import load_manifest
+from pass_ray.data.patches import read_rows
+from pass_ray.runs import format1
 from tests.making import TINY_TRAINING, load, results
 from tests.slides import pyramid, tissue_of
 

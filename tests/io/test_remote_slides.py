@@ -10,7 +10,7 @@ from pyarrow import fs
 
 from pass_ray.io import storage
 from pass_ray.io.images import UnreadableError
-from pass_ray.io.slides import Slide
+from pass_ray.io.slide import Slide
 from tests import odd_slides as odd
 from tests.slides import damage, tissue_of
 

@@ -14,9 +14,9 @@ import tifffile
 from PIL import Image, ImageCms
 
 from pass_ray import InputError
-from pass_ray.io import slides
+from pass_ray.io import slide as slides
 from pass_ray.io.images import UnreadableError, on_white
-from pass_ray.io.slides import Slide, open_slide, use_reader
+from pass_ray.io.slide import Slide, open_slide, use_reader
 from tests import odd_slides as odd
 from tests.slides import damage, tissue_of
 

@@ -4,7 +4,7 @@ from skimage.metrics import peak_signal_noise_ratio
 
 import pass_ray
 from pass_ray.kernels.arrays import as_grey
-from pass_ray.kernels.matching import match_blocks
+from pass_ray.kernels.bm3d_matching import match_blocks
 from tests.making import crop, load
 
 

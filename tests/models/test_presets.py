@@ -9,9 +9,9 @@ import safetensors.torch
 import timm
 import torch
 
+from pass_ray.models.backbone import build
 from pass_ray.models.backbone_names import resolve_backbone
 from pass_ray.models.backbone_spec import BackboneSpec
-from pass_ray.models.network import build
 from pass_ray.models.presets import PRESETS
 
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)

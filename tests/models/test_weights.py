@@ -12,10 +12,10 @@ import timm
 import torch
 
 from pass_ray import InputError
+from pass_ray.models.backbone import build
 from pass_ray.models.backbone_names import format1_spec, resolve_backbone
 from pass_ray.models.backbone_spec import BackboneSpec
-from pass_ray.models.network import build
-from pass_ray.models.weights import stage_weights
+from pass_ray.models.pretrained import stage_weights
 
 GIVEN = {"mean": (0.7, 0.5, 0.6), "std": (0.2, 0.3, 0.1)}
 

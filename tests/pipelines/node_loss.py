@@ -17,11 +17,11 @@ import ray
 from ray.cluster_utils import Cluster
 
 from pass_ray.cli import main
-from pass_ray.pipelines.capacity import GPU_POOL, POOL_LABEL
-from pass_ray.pipelines.pool import map_tasks
-from pass_ray.pipelines.privacy import private_environment
-from pass_ray.pipelines.process_state import environment
-from pass_ray.pipelines.runtime import Session
+from pass_ray.runtime.actor_pool import map_tasks
+from pass_ray.runtime.local_ray import private_environment
+from pass_ray.runtime.process_state import environment
+from pass_ray.runtime.resources import GPU_POOL, POOL_LABEL
+from pass_ray.runtime.session import Session
 from tests.making import BIN, TINY_TRAINING, ray_workers, results, wait_until, written
 from tests.slides import asap, pyramid, square, tissue_of
 

@@ -9,8 +9,8 @@ import psutil
 import ray
 import yaml
 
-from pass_ray.pipelines.capacity import GPU_POOL, POOL_LABEL
-from pass_ray.pipelines.privacy import private_environment
+from pass_ray.runtime.local_ray import private_environment
+from pass_ray.runtime.resources import GPU_POOL, POOL_LABEL
 from tests.making import BIN, ROOT, free_port, listening, wait_until
 
 

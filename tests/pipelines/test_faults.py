@@ -10,10 +10,10 @@ import pandas as pd
 import pytest
 
 import pass_ray
-from pass_ray.io.shards import Shard, ShardStore, numbered
-from pass_ray.pipelines.pool import complete_shards, map_tasks
-from pass_ray.pipelines.runtime import Session, connect
-from pass_ray.pipelines.sharing import Probes
+from pass_ray.runs.shards import Shard, ShardStore, numbered
+from pass_ray.runtime.actor_pool import complete_shards, map_tasks
+from pass_ray.runtime.session import Session, connect
+from pass_ray.runtime.shared_storage import Probes
 from tests.making import ROOT, ray_workers, results, wait_until, written
 
 
@@ -37,7 +37,8 @@ def test_a_file_that_crashes_its_decoder_is_rejected(cluster, patches):
     (patches / "a/1.png").write_bytes(b"crash")
 
     def read(paths):
-        from pass_ray.io import images, patches
+        from pass_ray.data import patches
+        from pass_ray.io import images
 
         patches.decode = lambda content, size: (
             os._exit(1) if content == b"crash" else images.decode(content, size)

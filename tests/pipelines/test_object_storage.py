@@ -13,8 +13,9 @@ import pytest
 from moto.server import ThreadedMotoServer
 
 import pass_ray
-from pass_ray.io import cache, lock, storage
-from pass_ray.io.manifest import load_manifest
+from pass_ray.data.manifest import load_manifest
+from pass_ray.io import cache, storage
+from pass_ray.runs import lock
 from tests.making import BIN, TINY_TRAINING, listening, results, wait_until
 from tests.slides import asap, pyramid, square, tissue_of
 

@@ -14,8 +14,8 @@ import pandas as pd
 import pytest
 
 import pass_ray
-from pass_ray.io.manifest import load_manifest
-from pass_ray.io.patches import read_rows
+from pass_ray.data.manifest import load_manifest
+from pass_ray.data.patches import read_rows
 from tests.making import crop, ray_workers, results, save, wait_until, written
 from tests.slides import asap, pyramid, square, tissue_of
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from pass_ray.io.manifest import load_manifest
+from pass_ray.data.manifest import load_manifest
 from tests.making import BIN, ROOT, crop, load, results, save, write_patches
 
 

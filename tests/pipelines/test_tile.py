@@ -3,8 +3,8 @@ import json
 import numpy as np
 import pandas as pd
 
-from pass_ray.io.manifest import load_manifest
-from pass_ray.io.patches import read_rows
+from pass_ray.data.manifest import load_manifest
+from pass_ray.data.patches import read_rows
 from tests.making import TINY_TRAINING, load
 from tests.slides import GLASS, asap, damage, pyramid, square, tissue_of
 

@@ -9,11 +9,11 @@ import pytest
 from sklearn import metrics
 
 import pass_ray
-from pass_ray.io.fingerprints import Inputs
-from pass_ray.io.run_rules import open_run
-from pass_ray.models.corpus import load_corpus
-from pass_ray.pipelines.preparation import Preparation
-from pass_ray.pipelines.runtime import connect
+from pass_ray.pipelines.train_prepare import Preparation
+from pass_ray.runs.fingerprints import Inputs
+from pass_ray.runs.run_rules import open_run
+from pass_ray.runtime.session import connect
+from pass_ray.training.training_data import load_corpus
 from tests.making import (
     TINY_TRAINING,
     load,

@@ -1,0 +1,1 @@
+"""Manifests: reading them from what users bring, and turning their rows into pixels."""

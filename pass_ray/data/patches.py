@@ -1,0 +1,181 @@
+"""Rows to pixels. Every job reads its patches through here, late, on the worker."""
+
+import hashlib
+import io
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from pass_ray.io import storage
+from pass_ray.io.images import Size, UnreadableError, decode, image_size, resize
+from pass_ray.io.rows import places
+from pass_ray.messages import InputError, require, say
+from pass_ray.runs.crash_guard import decoding
+from pass_ray.settings.common import MAX_SIZE
+
+Row = Mapping[Any, Any]
+Result = TypeVar("Result")
+_PIXEL_COLUMNS = ("path", "x", "y", "extent", "box_size")
+_SIZE_SAMPLE = 1000
+_MAX_FILE_BYTES = 1 << 30
+
+
+def read_patch(row: Row, size: Size | None = None) -> np.ndarray:
+    """A row's (H, W, 3) uint8 RGB pixels, resized to `size` if given. Raises UnreadableError."""
+    if not _is_box(row):
+        content = _using_file(row["path"], _read_whole)
+        with decoding(row["path"]):
+            return decode(content, size)
+    ((_, pixels),) = _read_boxes([row], size)
+    if isinstance(pixels, UnreadableError):
+        raise pixels
+    return pixels
+
+
+def read_rows(
+    rows: pd.DataFrame, size: Size | None = None
+) -> tuple[pd.DataFrame, list[np.ndarray], dict[str, str]]:
+    """The rows that can be read, their pixels, and the reason for each that can't, by place.
+
+    Boxes are read together, from the coarsest level of the pyramid that gives `size`.
+    """
+    records = rows[[name for name in _PIXEL_COLUMNS if name in rows]].to_dict("records")
+    found: dict[int, np.ndarray | UnreadableError] = {}
+    slides: dict[tuple, list[int]] = {}
+    for index, row in enumerate(records):
+        if _is_box(row):
+            slides.setdefault((row["path"], row["extent"], row["box_size"]), []).append(index)
+            continue
+        try:
+            found[index] = read_patch(row, size)
+        except UnreadableError as error:
+            found[index] = error
+    for members in slides.values():
+        found.update(
+            (members[at], pixels) for at, pixels in _read_boxes([records[i] for i in members], size)
+        )
+    outcomes = [found[index] for index in range(len(rows))]
+    failed = np.array([isinstance(outcome, UnreadableError) for outcome in outcomes], bool)
+    reasons = [str(outcome) for outcome in outcomes if isinstance(outcome, UnreadableError)]
+    rejected = dict(zip(places(rows[failed]), reasons, strict=True)) if reasons else {}
+    return rows[~failed], [image for image in outcomes if isinstance(image, np.ndarray)], rejected
+
+
+def scaled(size: Size, downsample: int) -> Size:
+    return max(1, round(size[0] / downsample)), max(1, round(size[1] / downsample))
+
+
+def read_scales(
+    rows: pd.DataFrame, size: Size, downsamples: Sequence[int]
+) -> tuple[pd.DataFrame, dict[int, list[np.ndarray]], dict[str, str]]:
+    """`read_rows` at each downsample of `size`: a file is read once, and a box from the pyramid."""
+    if "box_size" not in rows:
+        rows, images, rejected = read_rows(rows, size)
+        return (
+            rows,
+            {d: [resize(image, scaled(size, d)) for image in images] for d in downsamples},
+            rejected,
+        )
+    by_row, rejected = {}, {}
+    for downsample in downsamples:
+        rows, images, lost = read_rows(rows, scaled(size, downsample))
+        by_row[downsample] = dict(zip(rows.index, images, strict=True))
+        rejected |= lost
+    return (
+        rows,
+        {d: [found[index] for index in rows.index] for d, found in by_row.items()},
+        rejected,
+    )
+
+
+def _is_box(row: Row) -> bool:
+    return bool(pd.notna(row.get("box_size")))
+
+
+def _read_boxes(
+    rows: list[Any], size: Size | None
+) -> list[tuple[int, np.ndarray | UnreadableError]]:
+    """For boxes of one slide and one extent."""
+    from pass_ray.io.slide import open_slide  # Jobs on image files need not load its libraries.
+
+    path, corners = rows[0]["path"], np.array([(row["x"], row["y"]) for row in rows])
+    try:
+        with decoding(path):
+            return list(
+                open_slide(path).read_boxes(
+                    corners, int(rows[0]["extent"]), size or patch_size(rows[0])
+                )
+            )
+    except UnreadableError as error:
+        return [(index, error) for index in range(len(rows))]
+
+
+def pixel_digest(image: np.ndarray) -> str:
+    """The same for the same picture, whatever its file's name and format."""
+    return hashlib.sha256(np.ascontiguousarray(image).data).hexdigest()[:32]
+
+
+def patch_size(row: Row) -> Size:
+    if _is_box(row):
+        return int(row["box_size"]), int(row["box_size"])
+    return _using_file(row["path"], image_size)
+
+
+def _using_file(path: str, use: Callable[[Any], Result]) -> Result:
+    """A fault of the file is its own. A fault of the disk or the network stops the job."""
+    try:
+        with storage.open_file(path) as file:
+            return use(file)
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
+        raise UnreadableError("no such file") from None
+    except PermissionError:
+        raise UnreadableError("permission denied") from None
+
+
+def _read_whole(file: io.BufferedIOBase) -> bytes:
+    if (length := file.seek(0, io.SEEK_END)) > _MAX_FILE_BYTES:
+        raise UnreadableError("over 1 GB; if it is a slide, run `pass-ray tile` on it")
+    file.seek(0)
+    return file.read(length)
+
+
+def commonest_size(rows: pd.DataFrame, announce: bool = True) -> Size:
+    """The commonest size among up to 1,000 rows. Refuses data of which none can be read."""
+
+    def probe(row: Row) -> Size | str:
+        try:
+            return patch_size(row)
+        except UnreadableError as error:
+            return f"{row['path']}: {error}"
+
+    sample = rows.sample(min(len(rows), _SIZE_SAMPLE), random_state=0).to_dict("records")
+    with ThreadPoolExecutor(16 if storage.is_remote(sample[0]["path"]) else 1) as threads:
+        found = list(threads.map(probe, sample))
+    sizes = Counter(size for size in found if isinstance(size, tuple))
+    if not sizes:
+        raise InputError(
+            f"No patch can be read. For example, {found[0]}. "
+            "A manifest's relative paths start from its own folder."
+        )
+    width, height = max(sizes, key=lambda size: (sizes[size], size))
+    if announce and len(sizes) > 1:
+        say(f"The patches differ in size. Using the commonest, {width} x {height} px.")
+    return width, height
+
+
+def working_size(native: Size, side: int | None) -> Size:
+    """The size that a job works at: a square of `side` if given, and else the patches' own."""
+    size = (side, side) if side else native
+    require(max(size) <= MAX_SIZE, f"The patches are over {MAX_SIZE} px a side. Give a --size.")
+    return size
+
+
+def field_width(rows: pd.DataFrame, pixels: int, mpp: float | None) -> float | None:
+    """The width in µm of patches that are `pixels` wide, from `mpp` or else from the manifest."""
+    if mpp is None and "mpp" in rows and rows["mpp"].notna().any():
+        mpp = float(rows["mpp"].mode().iloc[0])
+    return None if mpp is None else mpp * pixels

@@ -1,0 +1,1 @@
+"""Splits, scores and intervals, with the patient as the unit."""

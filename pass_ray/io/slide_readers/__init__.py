@@ -1,0 +1,1 @@
+"""The libraries that give a slide's geometry and pixels."""

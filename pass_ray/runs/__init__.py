@@ -1,0 +1,1 @@
+"""A job's OUT: its record, its lock, and resuming it."""

@@ -1,0 +1,1 @@
+"""Stitching for a user's own training loop, and the picture that shows it."""

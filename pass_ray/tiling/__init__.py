@@ -1,0 +1,1 @@
+"""From slides and their outlines to labelled tiles."""

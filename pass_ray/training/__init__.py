@@ -1,0 +1,1 @@
+"""Training a patch classifier, and comparing trainings."""
