@@ -13,6 +13,7 @@ from cyclopts.config import Toml
 import pass_ray
 from pass_ray.messages import InputError, JobError, printable, require, storage_failure
 from pass_ray.settings import (
+    CheckSettings,
     DeviceOptions,
     FeatureSettings,
     PredictSettings,
@@ -71,10 +72,16 @@ def demo(out: Out = "demo-output", /, *, options: WithDevice = DeviceOptions()) 
 
 
 @app.command(sort_key=1)
-def check(data: Data, /, *, options: Options = RunOptions()) -> int:
-    """Count DATA's patches, and name unreadable files, leaks and identical pictures."""
+def check(
+    data: Annotated[str, Parameter(help="Patches as for synth, or slides as for tile.")],
+    /,
+    *,
+    settings: Annotated[CheckSettings, AS_FLAGS] = CheckSettings(),
+    options: Options = RunOptions(),
+) -> int:
+    """Say what DATA holds, and name what a job would refuse or reject, before a long job."""
     with owning_process(options.verbose):
-        findings = pass_ray.check(data, options)
+        findings = pass_ray.check(data, options, settings)
     if findings.leaks or findings.identical:
         return WRONG_INPUT
     return SOME_REJECTED if findings.unreadable else COMPLETE

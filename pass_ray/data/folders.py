@@ -10,7 +10,7 @@ from pass_ray.data.naming_rules import kbsmc_row
 from pass_ray.io import storage
 from pass_ray.io.names import looks_like_split
 from pass_ray.messages import counted, name_some, require, say
-from pass_ray.runs.run_folder import RUN_FILE, read_record
+from pass_ray.runs.record import RUN_FILE, read_record
 
 _CLUTTER = re.compile(r"(?:^|/)(?:\.|~\$|(?:__MACOSX|@eaDir|\$RECYCLE\.BIN)/)")
 _LAYOUTS = (

@@ -2,9 +2,7 @@
 
 import hashlib
 import io
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,15 +10,12 @@ import pandas as pd
 
 from pass_ray.io import storage
 from pass_ray.io.images import Size, UnreadableError, decode, image_size, resize
-from pass_ray.io.rows import places
-from pass_ray.messages import InputError, require, say
+from pass_ray.io.rows import is_box, places
 from pass_ray.runs.crash_guard import decoding
-from pass_ray.settings.common import MAX_SIZE
 
 Row = Mapping[Any, Any]
 Result = TypeVar("Result")
 _PIXEL_COLUMNS = ("path", "x", "y", "extent", "box_size")
-_SIZE_SAMPLE = 1000
 _MAX_FILE_BYTES = 1 << 30
 
 
@@ -73,7 +68,7 @@ def read_scales(
     rows: pd.DataFrame, size: Size, downsamples: Sequence[int]
 ) -> tuple[pd.DataFrame, dict[int, list[np.ndarray]], dict[str, str]]:
     """`read_rows` at each downsample of `size`: a file is read once, and a box from the pyramid."""
-    if "box_size" not in rows:
+    if not is_box(rows).any():
         rows, images, rejected = read_rows(rows, size)
         return (
             rows,
@@ -141,41 +136,3 @@ def _read_whole(file: io.BufferedIOBase) -> bytes:
         raise UnreadableError("over 1 GB; if it is a slide, run `pass-ray tile` on it")
     file.seek(0)
     return file.read(length)
-
-
-def commonest_size(rows: pd.DataFrame, announce: bool = True) -> Size:
-    """The commonest size among up to 1,000 rows. Refuses data of which none can be read."""
-
-    def probe(row: Row) -> Size | str:
-        try:
-            return patch_size(row)
-        except UnreadableError as error:
-            return f"{row['path']}: {error}"
-
-    sample = rows.sample(min(len(rows), _SIZE_SAMPLE), random_state=0).to_dict("records")
-    with ThreadPoolExecutor(16 if storage.is_remote(sample[0]["path"]) else 1) as threads:
-        found = list(threads.map(probe, sample))
-    sizes = Counter(size for size in found if isinstance(size, tuple))
-    if not sizes:
-        raise InputError(
-            f"No patch can be read. For example, {found[0]}. "
-            "A manifest's relative paths start from its own folder."
-        )
-    width, height = max(sizes, key=lambda size: (sizes[size], size))
-    if announce and len(sizes) > 1:
-        say(f"The patches differ in size. Using the commonest, {width} x {height} px.")
-    return width, height
-
-
-def working_size(native: Size, side: int | None) -> Size:
-    """The size that a job works at: a square of `side` if given, and else the patches' own."""
-    size = (side, side) if side else native
-    require(max(size) <= MAX_SIZE, f"The patches are over {MAX_SIZE} px a side. Give a --size.")
-    return size
-
-
-def field_width(rows: pd.DataFrame, pixels: int, mpp: float | None) -> float | None:
-    """The width in µm of patches that are `pixels` wide, from `mpp` or else from the manifest."""
-    if mpp is None and "mpp" in rows and rows["mpp"].notna().any():
-        mpp = float(rows["mpp"].mode().iloc[0])
-    return None if mpp is None else mpp * pixels

@@ -17,6 +17,7 @@ PREDICTION_SCHEMA = pa.schema(
         ("probabilities", pa.list_(pa.float32())),
     ]
 )
+FOLD_SCHEMA = PREDICTION_SCHEMA.append(pa.field("fold", pa.int32()))
 
 
 def prediction_table(
@@ -48,4 +49,10 @@ def read_predictions(path: str, columns: Sequence[str], where: Any = None) -> pa
 
 
 def probabilities_of(table: pa.Table) -> np.ndarray:
-    return table["probabilities"].combine_chunks().flatten().to_numpy().reshape(len(table), -1)
+    return (
+        table["probabilities"]
+        .combine_chunks()
+        .flatten()
+        .to_numpy()
+        .reshape(len(table), -1 if len(table) else 0)
+    )

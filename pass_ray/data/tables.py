@@ -194,14 +194,3 @@ def _as_text(column: pd.Series, source: str) -> pd.Series:
             raise InputError(f"In {source}, the column {column.name} is not text.") from None
         column = text.to_pandas().set_axis(column.index)
     return column.fillna("") if column.hasnans else column
-
-
-def write_csv(path: str, rows: pd.DataFrame) -> None:
-    """Write `rows`, with an apostrophe before any text that a spreadsheet would run."""
-    safe = rows.map(_escaped).rename(columns=_escaped)
-    storage.write_bytes(path, safe.to_csv(index=False, lineterminator="\n").encode())
-
-
-def _escaped(cell: object) -> object:
-    runs = isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r"))
-    return f"'{cell}" if runs else cell

@@ -26,7 +26,7 @@ class Affine(NamedTuple):
         return cls(tensors[f"{name}/weights"], tensors[f"{name}/bias"])
 
 
-class KernelMachine(NamedTuple):
+class RbfSvm(NamedTuple):
     """A score for each class, from RBF similarities to `centres`. Further columns are ignored."""
 
     centres: np.ndarray
@@ -52,5 +52,5 @@ class KernelMachine(NamedTuple):
         }
 
     @classmethod
-    def load(cls, tensors: Mapping[str, np.ndarray], name: str) -> "KernelMachine":
+    def load(cls, tensors: Mapping[str, np.ndarray], name: str) -> "RbfSvm":
         return cls(tensors[f"{name}/centres"], tensors[f"{name}/gamma"], Affine.load(tensors, name))

@@ -14,7 +14,7 @@ from sklearn.model_selection import StratifiedGroupKFold
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
-from pass_ray.detector.arrays import Affine, KernelMachine
+from pass_ray.detector.arrays import Affine, RbfSvm
 
 PCA_RANKS, PLS_RANKS, PENALTIES = (20, 60, 150), (5, 10, 20, 40, 60), (1.0, 8.0)
 EXACT_SVM_ROWS = 10_000
@@ -90,7 +90,7 @@ def fit_mapping(low: np.ndarray, high: np.ndarray, groups: np.ndarray) -> Affine
 
 def fit_svm(
     points: np.ndarray, targets: np.ndarray, classes: int, choice: Choice, exact: bool = True
-) -> KernelMachine:
+) -> RbfSvm:
     """An RBF SVM for each class against the rest, on the first `choice.rank` columns.
 
     If not `exact`, it is a least-squares SVM on a Nyström approximation, whose time is linear.
@@ -122,7 +122,7 @@ def fit_svm(
     weights[:, learned], bias[learned] = duals[used], offsets
     if len(present) == 2:
         weights[:, present[0]], bias[present[0]] = -weights[:, present[1]], -bias[present[1]]
-    return KernelMachine(centres[used], np.array([gamma], np.float32), Affine(weights, bias))
+    return RbfSvm(centres[used], np.array([gamma], np.float32), Affine(weights, bias))
 
 
 def choose(

@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from pass_ray.detector.arrays import Affine, KernelMachine
+from pass_ray.data.feature_store import View
+from pass_ray.detector.arrays import Affine, RbfSvm
 from pass_ray.detector.estimators import (
     EXACT_SVM_ROWS,
     PCA_RANKS,
@@ -22,15 +23,15 @@ from pass_ray.detector.estimators import (
     some_of,
 )
 from pass_ray.detector.model import view_name
-from pass_ray.evaluation.metrics import Scorer, resampled_weights, resampling_units
+from pass_ray.evaluation.intervals import Blocks, standard_errors
+from pass_ray.evaluation.metrics import Scorer
 from pass_ray.evaluation.splits import draw_held_out, has_groups
 from pass_ray.io.names import TRAIN, VALIDATION, in_split_order
 from pass_ray.kernels.seeds import generator
-from pass_ray.models.extractors import View
 
 CONDITIONS = ("hr", "lr", "pls", "bm3d", "bm3d+pls", "lr-retrained", "pls-retrained")
 SCORES = ("accuracy", "auc", "sensitivity", "specificity")
-_RESAMPLES, _CALIBRATION_ROWS = 200, 20_000
+_CALIBRATION_ROWS = 20_000
 
 
 def has_own_splits(rows: pd.DataFrame) -> bool:
@@ -81,12 +82,12 @@ class Study:
         projection = fit_projection(features[self._pairs[some_of(len(self._pairs), 50_000)]])
         return projection, projection(features)
 
-    def _fit(self, points: np.ndarray, ranks: tuple[int, ...]) -> tuple[Choice, KernelMachine]:
+    def _fit(self, points: np.ndarray, ranks: tuple[int, ...]) -> tuple[Choice, RbfSvm]:
         points, targets = points[self._train], self._targets[self._train]
         choice = choose(points, targets, self._groups[self._train], self._classes, ranks)
         return choice, fit_svm(points, targets, self._classes, choice, self._exact)
 
-    def _fit_own(self, view: View) -> tuple[Choice, KernelMachine]:
+    def _fit_own(self, view: View) -> tuple[Choice, RbfSvm]:
         """The classifier that is trained on this view."""
         return self._fit(self._subspace(view)[1], PCA_RANKS)
 
@@ -135,12 +136,11 @@ class Study:
         scorer = Scorer(self._targets[rows], softmax(decisions.astype(float), axis=1))
         scores = scorer.detection(self._positive)
         if self._bootstrap:
-            units, rng = resampling_units(self._names[rows])[0], generator("bootstrap")
-            samples = [
-                scorer.detection(self._positive, resampled_weights(units, rng))
-                for _ in range(_RESAMPLES)
-            ]
-            scores |= {f"{name}_sd": spread for name, spread in pd.DataFrame(samples).std().items()}
+            errors = standard_errors(
+                lambda weights: scorer.detection(self._positive, weights),
+                Blocks.of(self._names[rows]),
+            )
+            scores |= {f"{name}_sd": float(error) for name, error in errors.items()}
         return scores
 
     def detector(self, views: Sequence[View]) -> dict[str, np.ndarray]:

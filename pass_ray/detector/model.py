@@ -1,18 +1,19 @@
 """A saved detector: one high-resolution SVM, and a mapping into it from each scale and σ."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import safetensors.numpy
 from numpy.typing import ArrayLike
 from scipy.special import softmax
 
+from pass_ray.data.feature_store import View
 from pass_ray.data.patches import scaled
-from pass_ray.detector.arrays import Affine, KernelMachine
-from pass_ray.io.images import Size, resize
+from pass_ray.detector.arrays import Affine, RbfSvm
+from pass_ray.io.images import resize
 from pass_ray.messages import require
-from pass_ray.models.extractors import Describer, View
+from pass_ray.models.extractors import FeatureExtractor
+from pass_ray.models.model_config import DetectorConfig
 
 ENCODER = "encoder/"
 
@@ -21,9 +22,9 @@ def view_name(view: View) -> str:
     return f"downsample{view.downsample}-sigma{view.sigma:g}"
 
 
-def fitted_view(card: dict[str, Any], downsample: int | None, sigma: float) -> View:
+def fitted_view(config: DetectorConfig, downsample: int | None, sigma: float) -> View:
     """The view that a detector has for this scale and noise, or a refusal that lists its own."""
-    views = [View(*view) for view in card["views"]]
+    views = config.views
     wanted = View(downsample or views[0].downsample, sigma, sigma > 0)
     fitted = ", ".join(f"({view.downsample}, {view.sigma:g})" for view in views)
     require(
@@ -36,22 +37,23 @@ class Detector:
     """`predict` gives a calibrated probability for each of `classes`."""
 
     def __init__(
-        self, card: dict[str, Any], tensors: dict[str, np.ndarray], device: str = "cpu"
+        self, config: DetectorConfig, tensors: dict[str, np.ndarray], device: str = "cpu"
     ) -> None:
-        self.card, self._tensors = card, tensors
-        self.classes: list[str] = list(card["classes"])
-        self.size: Size = card["size"][0], card["size"][1]
+        self.config = config
+        self.classes = list(config.classes)
+        self.size = config.size
+        self._tensors = tensors
         encoder = {
             name.removeprefix(ENCODER): tensors[name]
             for name in tensors
             if name.startswith(ENCODER)
         }
-        self._describe = Describer(card, encoder, device)
-        self._svm = KernelMachine.load(tensors, "svm")
+        self._describe = FeatureExtractor(config.descriptor, encoder, device)
+        self._svm = RbfSvm.load(tensors, "svm")
 
     @classmethod
-    def from_saved(cls, card: dict[str, Any], weights: bytes, device: str) -> "Detector":
-        return cls(card, safetensors.numpy.load(weights), device)
+    def from_saved(cls, config: DetectorConfig, weights: bytes, device: str) -> "Detector":
+        return cls(config, safetensors.numpy.load(weights), device)
 
     def predict(
         self, images: Sequence[ArrayLike], downsample: int | None = None, sigma: float = 0.0
@@ -61,7 +63,7 @@ class Detector:
         Each patch shows the model's whole field, and is resized to `downsample` times less than its
         full size. `sigma` is the noise that they have, which is removed first.
         """
-        view = fitted_view(self.card, downsample, sigma)
+        view = fitted_view(self.config, downsample, sigma)
         size = scaled(self.size, view.downsample)
         found = [np.empty((0, len(self.classes)), np.float32)]
         for start in range(0, len(images), 256):

@@ -1,15 +1,16 @@
 """The page and the closing lines of `transfer`."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from pass_ray.data.feature_store import View
 from pass_ray.data.patches import read_scales, scaled
 from pass_ray.detector.experiment import CONDITIONS, SCORES
 from pass_ray.io.images import resize
-from pass_ray.models.extractors import Describer, View
+from pass_ray.models.extractors import FeatureExtractor
+from pass_ray.models.model_config import DetectorConfig
 from pass_ray.reports.html import REPORT_FILE, image_uri, panels, percent, write_page
 from pass_ray.runs.run_folder import Run
 
@@ -37,14 +38,14 @@ def summarise(results: pd.DataFrame) -> str:
 
 
 def example_pictures(
-    rows: pd.DataFrame, card: dict[str, Any], views: Sequence[View], seed: int
+    rows: pd.DataFrame, config: DetectorConfig, views: Sequence[View], seed: int
 ) -> list[list[tuple[str, str]]]:
     """For one patch of each of the first two classes: (caption, picture) clean, noisy, denoised."""
     scales = sorted({view.downsample for view in views})[:2]
     sigmas = sorted({view.sigma for view in views if view.sigma})
     chosen = rows[rows["label"] != ""].groupby("label").head(1).head(2)
-    chosen, images, _ = read_scales(chosen, card["size"], scales)
-    describe, examples = Describer(card, {}), []
+    chosen, images, _ = read_scales(chosen, config.size, scales)
+    describe, examples = FeatureExtractor(config.descriptor, {}), []
     for index, (name, label) in enumerate(zip(chosen["id"], chosen["label"], strict=True)):
         shown = {
             f"{label}, downsample {scale}": describe.pixels(images[scale][index])
@@ -67,13 +68,13 @@ def _picture(pixels: np.ndarray) -> str:
 
 
 def cost_table(
-    results: pd.DataFrame, card: dict[str, Any], seconds: Mapping[View, float]
+    results: pd.DataFrame, config: DetectorConfig, seconds: Mapping[View, float]
 ) -> pd.DataFrame:
     """What each scale costs, beside its accuracy with the finest scale's classifier."""
-    width, height = card["size"]
+    width, height = config.size
     patches, unit = 1000, "1,000 patches"
-    if card["field_um"]:
-        patches, unit = 1e6 / (card["field_um"] ** 2 * height / width), "mm²"
+    if config.field_um:
+        patches, unit = 1e6 / (config.field_um**2 * height / width), "mm²"
     first = results[
         (results["split"] == results["split"].iloc[0]) & (results["hr"] == results["hr"].min())
     ]
@@ -125,7 +126,7 @@ def _noise_plots(results: pd.DataFrame) -> list[str]:
 def write_transfer_report(
     run: Run,
     results: pd.DataFrame,
-    card: dict[str, Any],
+    config: DetectorConfig,
     costs: pd.DataFrame,
     examples: list[list[tuple[str, str]]],
     notes: list[str],
@@ -138,7 +139,7 @@ def write_transfer_report(
         splitting=notes[0],
         pairs=_by_condition(results[results["sigma"] == results["sigma"].min()], "accuracy"),
         tables={score: _by_condition(results, score) for score in SCORES},
-        positive=None if card["positive"] is None else card["classes"][card["positive"]],
+        positive=config.positive,
         plots=_noise_plots(results),
         examples=examples,
         costs=costs,

@@ -1,7 +1,4 @@
-"""Scores for class probabilities, with bootstrap intervals.
-
-They equal scikit-learn's, but take row weights cheaply, which makes 1,000 resamples quick.
-"""
+"""Scores for class probabilities. They equal scikit-learn's, but take row weights cheaply."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,12 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pass_ray.evaluation.intervals import Blocks, interval, standard_errors
 from pass_ray.io.names import in_split_order
-from pass_ray.kernels.seeds import generator
 
 METRICS_FILE = "metrics.json"
-RESAMPLES = 1000
-ENOUGH_GROUPS = 10
 
 
 class Scorer:
@@ -23,7 +18,9 @@ class Scorer:
     def __init__(
         self, targets: np.ndarray, probabilities: np.ndarray, ordered: bool = False
     ) -> None:
-        self._targets, self._classes, self._ordered = targets, probabilities.shape[1], ordered
+        self._targets = targets
+        self._classes = probabilities.shape[1]
+        self._ordered = ordered
         self._cells = targets * self._classes + probabilities.argmax(1)
         self._ranks = [np.unique(column, return_inverse=True)[1] for column in probabilities.T]
 
@@ -34,7 +31,9 @@ class Scorer:
         """NaN where a score is undefined. Means over classes take those that are present."""
         weights = np.ones(len(self._targets)) if weights is None else weights
         confusion = self.confusion(weights)
-        true, called, hits = confusion.sum(1), confusion.sum(0), confusion.diagonal()
+        true = confusion.sum(1)
+        called = confusion.sum(0)
+        hits = confusion.diagonal()
         present = np.flatnonzero(true)
         with np.errstate(invalid="ignore", divide="ignore"):
             scores = {
@@ -54,13 +53,16 @@ class Scorer:
         self, positive: int | None, weights: np.ndarray | None = None
     ) -> dict[str, float]:
         """Sensitivity and specificity are for `positive` or, if None, means over the classes."""
-        scores, confusion = self(weights), self.confusion(weights)
-        true, false_alarms = confusion.sum(1), confusion.sum(0) - confusion.diagonal()
+        scores = self(weights)
+        confusion = self.confusion(weights)
+        true = confusion.sum(1)
+        false_alarms = confusion.sum(0) - confusion.diagonal()
         chosen = np.flatnonzero(true) if positive is None else [positive]
         with np.errstate(invalid="ignore"):
             specificity = 1 - false_alarms / (true.sum() - true)
         return {
             "accuracy": scores["accuracy"],
+            "balanced_accuracy": scores["balanced_accuracy"],
             "auc": scores["auc"],
             "sensitivity": scores["recall"][chosen].mean(),
             "specificity": specificity[chosen].mean(),
@@ -73,30 +75,22 @@ class Scorer:
         return positive @ (negative.cumsum() - negative / 2) / (positive.sum() * negative.sum())
 
 
-def resampling_units(groups: np.ndarray) -> tuple[np.ndarray, str]:
-    """Each row's unit, and what units are: groups if there are enough, or else patches."""
-    names, units = np.unique(groups.astype(str), return_inverse=True)
-    if len(names) >= ENOUGH_GROUPS and names[0] != "":
-        return units, "group"
-    return np.arange(len(groups)), "patch"
-
-
-def resampled_weights(units: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    count = units.max() + 1
-    return np.bincount(rng.integers(count, size=count), minlength=count)[units].astype(float)
-
-
 def evaluate_splits(
     rows: pd.DataFrame, probabilities: np.ndarray, classes: Sequence[str], ordered: bool = False
 ) -> dict[str, Any]:
-    """metrics.json, from each split's rows whose label is one of `classes`."""
-    targets, groups = pd.Index(classes).get_indexer(rows["label"]), rows["group"].to_numpy()
+    """metrics.json: `evaluate` for each split of `rows`, which have a `label` and a `group`.
+
+    Each entry's `left_out` counts, by label, the rows whose label is not one of `classes`.
+    """
+    targets = pd.Index(classes).get_indexer(rows["label"])
+    groups = rows["group"].to_numpy()
     metrics = {}
     for split in in_split_order(rows["split"][targets >= 0].unique()):
-        chosen = (rows["split"] == split).to_numpy() & (targets >= 0)
-        metrics[split] = evaluate(
-            targets[chosen], probabilities[chosen], groups[chosen], classes, ordered
-        )
+        in_split = (rows["split"] == split).to_numpy()
+        chosen = in_split & (targets >= 0)
+        scores = evaluate(targets[chosen], probabilities[chosen], groups[chosen], classes, ordered)
+        left_out = rows["label"][in_split & (targets < 0)].value_counts().sort_index()
+        metrics[split] = {**scores, "left_out": left_out.to_dict()}
     return metrics
 
 
@@ -107,33 +101,41 @@ def evaluate(
     classes: Sequence[str],
     ordered: bool = False,
 ) -> dict[str, Any]:
-    """One split's entry in metrics.json, with 95% intervals."""
-    scorer, rng = Scorer(targets, probabilities, ordered), generator("bootstrap")
-    units, unit = resampling_units(groups)
+    """One split's scores, with 95% intervals over `groups`. What is undefined is None."""
+    scorer = Scorer(targets, probabilities, ordered)
+    blocks = Blocks.of(groups)
     scores = scorer()
-    resamples = RESAMPLES if len(targets) <= 100_000 else RESAMPLES // 10
-    samples = [scorer(resampled_weights(units, rng)) for _ in range(resamples)]
-
-    def interval(values: list[float]) -> list[float] | None:
-        defined = [value for value in values if not np.isnan(value)]
-        return np.percentile(defined, [2.5, 97.5]).tolist() if defined else None
-
-    def plain(value: float) -> float | None:
-        return None if np.isnan(value) else float(value)
-
+    errors = standard_errors(scorer, blocks)
     recall = scores.pop("recall")
+    sizes = np.bincount(targets, minlength=len(classes))
+    present = sizes[sizes > 0]
+    # A mean of recalls varies as one proportion of this many rows would.
+    balanced_rows = len(present) ** 2 / (1 / present).sum()
+    rows = {"accuracy": len(targets), "balanced_accuracy": balanced_rows, "auc": balanced_rows}
     intervals: dict[str, Any] = {
-        name: interval([sample[name] for sample in samples]) for name in scores
+        name: interval(
+            value,
+            float(errors[name]),
+            blocks,
+            rows.get(name) if name != "auc" or not errors[name] else None,
+            lowest=-1.0 if name == "quadratic_kappa" else 0.0,
+        )
+        for name, value in scores.items()
     }
     intervals["recall"] = {
-        name: interval([sample["recall"][target] for sample in samples])
+        name: interval(recall[target], errors["recall"][target], blocks, sizes[target])
         for target, name in enumerate(classes)
     }
     return {
-        **{name: plain(value) for name, value in scores.items()},
-        "recall": dict(zip(classes, map(plain, recall), strict=True)),
+        **{name: _plain(value) for name, value in scores.items()},
+        "recall": dict(zip(classes, map(_plain, recall), strict=True)),
         "intervals": intervals,
-        "resampled_by": unit,
+        "resampled_by": blocks.unit,
+        "groups": blocks.units if blocks.unit == "group" else None,
         "rows": len(targets),
         "confusion": scorer.confusion().tolist(),
     }
+
+
+def _plain(value: float) -> float | None:
+    return None if np.isnan(value) else float(value)

@@ -1,42 +1,17 @@
-"""Which rows may be learned from, and which are held out."""
+"""Which rows may be learned from, and which are held out. A group is never divided."""
 
-from collections.abc import Sequence
+import warnings
 
 import numpy as np
 import pandas as pd
 
-from pass_ray.io.names import NORMAL, TRAIN, TUMOR, VALIDATION, in_natural_order
-from pass_ray.io.rows import places
 from pass_ray.kernels.seeds import generator
-from pass_ray.messages import counted, name_some, require, say
+from pass_ray.messages import counted, name_some, require
 
-_VALIDATION_SHARE = 0.2
 _DRAWS = 200
-
-
-def class_map(labels: pd.Series, ordered: Sequence[str] = ()) -> tuple[list[str], bool]:
-    """One list of classes for all splits, and whether its order means something."""
-    classes = in_natural_order(labels[labels != ""].unique())
-    require(len(classes) >= 2, f"Learning takes two classes, but the labels are: {classes}.")
-    if ordered:
-        require(
-            sorted(ordered) == sorted(classes),
-            f"--ordered must list each of {', '.join(classes)} once.",
-        )
-        return list(ordered), True
-    return classes, len(classes) > 2 and all(name.isdecimal() for name in classes)
-
-
-def positive_class(classes: Sequence[str], chosen: str | None) -> int | None:
-    """The number of the class to detect, or None if it is not clear which."""
-    if chosen is not None:
-        require(chosen in classes, f"--positive must be one of {name_some(classes, 20)}.")
-        return classes.index(chosen)
-    tumours = [index for index, name in enumerate(classes) if name.lower() in (TUMOR, "tumour")]
-    normals = [index for index, name in enumerate(classes) if name.lower() == NORMAL]
-    if tumours or len(classes) != 2:
-        return tumours[0] if tumours else None
-    return 1 - normals[0] if normals else 1
+_MANY_GROUPS = 10_000  # Among so many, any random choice suits every class.
+_LOST_CLASS_COST = 100  # Far above any other cost of a hold-out, which is at most 1.
+_MOST_UNITS = 2000  # scikit-learn's search takes time for each group, so more are bundled.
 
 
 def has_groups(rows: pd.DataFrame) -> bool:
@@ -44,70 +19,155 @@ def has_groups(rows: pd.DataFrame) -> bool:
     return bool(rows["group"].nunique() > 1)
 
 
-def draw_held_out(rows: pd.DataFrame, share: float, rng: np.random.Generator) -> np.ndarray:
-    """A mask of about `share` of each class, in whole groups if there are any."""
-    if not has_groups(rows):
-        shuffled = pd.Series(rng.random(len(rows)), rows.index).groupby(rows["label"])
-        sizes = shuffled.transform("size")
-        return (
-            shuffled.rank() <= np.clip((sizes * share).round(), 1, None).clip(upper=sizes - 1)
-        ).to_numpy()
-    units = rows["group"].where(rows["group"] != "", "\0" + rows["id"]).factorize(sort=True)[0]
+def split_units(rows: pd.DataFrame) -> np.ndarray:
+    """A number for each row's group. Rows without one, or all in one, each stand alone."""
+    alone = "\0" + rows["id"]
+    names = rows["group"].where(rows["group"] != "", alone) if has_groups(rows) else alone
+    return names.factorize(sort=True)[0]
+
+
+def draw_held_out(rows: pd.DataFrame, fraction: float, rng: np.random.Generator) -> np.ndarray:
+    """A mask of about `fraction` of each class, in whole groups if there are any.
+
+    Raises:
+        InputError: Unless every class can be both held out and left for training.
+    """
+    units = split_units(rows)
     labels, names = rows["label"].factorize(sort=True)
     counts = np.zeros((units.max() + 1, len(names)))
     np.add.at(counts, (units, labels), 1)
+    scarce = names[(counts > 0).sum(0) < 2]
+    unit = "group" if has_groups(rows) else "patch"
+    require(
+        scarce.empty,
+        f"Only one {unit} has the class {name_some(scarce)}, so it can't be both learned and "
+        "checked. Add some, leave the class out, or set the splits yourself.",
+    )
+    if not has_groups(rows):
+        shuffled = pd.Series(rng.random(len(rows))).groupby(labels)
+        sizes = shuffled.transform("size")
+        return (shuffled.rank() <= (sizes * fraction).round().clip(1, sizes - 1)).to_numpy()
     counts /= counts.sum(0)
     # Groups are lumpy, so of many random choices take the one that suits every class best.
-    best, least = np.empty(0, np.int64), np.inf
-    for _ in range(_DRAWS if len(counts) < 10_000 else 3):
-        order = rng.permutation(len(counts))
+    best = np.empty(0, np.int64)
+    least = np.inf
+    for _ in range(_DRAWS if len(counts) < _MANY_GROUPS else 3):
+        order = _each_class_first(counts, rng)
         held = counts[order].cumsum(0)[:-1]
-        cost = np.abs(held - share).mean(1) + 100 * (held > 1 - 1e-9).sum(1) + (held == 0).mean(1)
+        lost = (held > 1 - 1e-9) | (held == 0)
+        cost = np.abs(held - fraction).mean(1) + _LOST_CLASS_COST * lost.sum(1)
         if cost.min() < least:
-            best, least = order[: cost.argmin() + 1], cost.min()
-        if least < share / 4:
+            best = order[: cost.argmin() + 1]
+            least = cost.min()
+        if least < fraction / 4:
             break
     require(
-        least < 100,
-        "No group can be held out without taking a whole class from training. Give each class "
-        "patches from two groups or more, or set the splits yourself.",
+        least < _LOST_CLASS_COST,
+        "No choice of groups leaves every class both in training and held out. Add groups, or "
+        "set the splits yourself.",
     )
     return np.isin(units, best)
 
 
-def with_validation(rows: pd.DataFrame, seed: int) -> tuple[pd.DataFrame, str]:
-    """`rows` with a validation split, and a note if it had to be held out from `train`."""
-    if (rows["split"] == VALIDATION).any():
-        return rows, ""
-    train = rows[rows["split"] == TRAIN].sort_values("id")
-    held = train[draw_held_out(train, _VALIDATION_SHARE, generator(seed, "validation"))]
-    require(len(held), "There are too few patches to hold out a validation split.")
-    how = (
-        f"by group ({name_some(in_natural_order(held['group']))})"
-        if has_groups(train)
-        else "by patch, for want of groups, so its scores may flatter"
-    )
-    note = f"There is no validation split. Held out {counted(len(held), 'patch')} {how}."
-    say(note)
-    return rows.assign(split=rows["split"].mask(rows.index.isin(held.index), VALIDATION)), note
+def draw_groups(rows: pd.DataFrame, count: int, rng: np.random.Generator) -> np.ndarray:
+    """A mask of `count` groups, drawn at random, that hold every class between them.
 
-
-def subsample(train: pd.DataFrame, per_class: int | None, seed: int) -> pd.DataFrame:
-    if per_class is None:
-        return train
-    draws = pd.Series(generator(seed, "subsample").random(len(train)), train.index)
-    return train[draws.groupby(train["label"]).rank() <= per_class].reset_index(drop=True)
-
-
-def made_from(stitched: pd.DataFrame, train: pd.DataFrame, every: pd.DataFrame) -> np.ndarray:
-    """A mask of the stitched rows whose sources are all in `train`.
-
-    A source is known by its place or, if the files have moved since, by its id. It must still have
-    the label that the stitched row was given.
+    Raises:
+        InputError: If there are too few groups, or no `count` of them hold every class.
     """
-    sources = stitched.reset_index(drop=True).explode(["sources", "source_ids"])
-    place, name = sources["sources"].astype("str"), sources["source_ids"].astype("str")
-    by_place = place.map(pd.Series(train["label"].array, places(train)))
-    by_id = name.map(pd.Series(train["label"].array, train["id"]))
-    labels = by_place.where(place.isin(places(every)), by_id)
-    return (labels == sources["label"]).groupby(level=0).all().to_numpy(bool)
+    named = (rows["group"] != "").to_numpy()
+    table = pd.crosstab(rows["group"][named], rows["label"][named])
+    require(
+        len(table) >= count,
+        f"--train-groups is {count}, but after holding out only {counted(len(table), 'group')} "
+        "can be trained on. Lower it, or name each row's patient with --group-pattern or --column.",
+    )
+    counts = table.to_numpy()
+    for _ in range(_DRAWS):
+        chosen = rng.permutation(len(counts))[:count]
+        if counts[chosen].sum(0).all():
+            break
+    else:
+        chosen = _each_class_first(counts, rng)[:count]
+    require(counts[chosen].sum(0).all(), f"No {count} groups hold every class between them.")
+    return rows["group"].isin(table.index[chosen]).to_numpy()
+
+
+def _each_class_first(counts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The rows of (groups, classes) `counts` in random order, led by one for each class."""
+    order = rng.permutation(len(counts))
+    present = counts[order] > 0
+    leaders: list[int] = []
+    for target in np.argsort(present.sum(0), kind="stable"):
+        if not present[leaders, target].any():
+            leaders.append(int(present[:, target].argmax()))
+    return np.concatenate([order[leaders], np.delete(order, leaders)])
+
+
+def assign_folds(rows: pd.DataFrame, folds: int, seed: int, repeat: int = 0) -> np.ndarray:
+    """Each labelled row's fold, from 0: stratified by `label`, with whole groups and none empty.
+
+    The order of the rows does not matter. Each `repeat` is another shuffle.
+
+    Raises:
+        InputError: If there are fewer groups than folds, or a fold would hold all of a class.
+    """
+    units = split_units(rows)
+    unit = "group" if has_groups(rows) else "patch"
+    count = units.max() + 1
+    require(count >= folds, f"{folds} folds need {folds} of DATA's {counted(count, unit)}.")
+    targets, names = rows["label"].factorize(sort=True)
+    rng = generator(seed, "folds", repeat)
+    for _ in range(10):
+        numbers = _stratified_folds(targets, units, folds, rng)
+        confined = names[pd.Series(numbers).groupby(targets).nunique() < 2]
+        if confined.empty:
+            break
+    require(
+        confined.empty,
+        f"One fold would hold all of the class {name_some(confined)}, which then can't be "
+        f"learned. It needs more than one {unit}. Add some, or leave the class out.",
+    )
+    return numbers
+
+
+def inner_folds(
+    targets: np.ndarray, units: np.ndarray, folds: int = 3
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Up to `folds` pairs of (training, held-out) positions, for choosing within training rows.
+
+    `units` come from `split_units`, and are never divided. A pair whose training rows have one
+    class is left out, so there may be none, and the caller must then do without a choice.
+    """
+    units = np.unique(units, return_inverse=True)[1]
+    folds = min(folds, units.max() + 1)
+    if folds < 2:
+        return []
+    numbers = _stratified_folds(targets, units, folds, generator("inner folds"))
+    pairs = [(np.flatnonzero(numbers != k), np.flatnonzero(numbers == k)) for k in range(folds)]
+    return [(train, held) for train, held in pairs if len(np.unique(targets[train])) > 1]
+
+
+def _stratified_folds(
+    targets: np.ndarray, units: np.ndarray, folds: int, rng: np.random.Generator
+) -> np.ndarray:
+    from sklearn.model_selection import StratifiedGroupKFold  # A second to import.
+
+    units = rng.permutation(units.max() + 1)[units] % _MOST_UNITS
+    if np.bincount(targets).max() < folds:
+        return units % folds
+    splitter = StratifiedGroupKFold(folds, shuffle=True, random_state=int(rng.integers(2**32)))
+    numbers = np.zeros(len(units), np.int64)
+    with warnings.catch_warnings(action="ignore"):  # About classes with few rows.
+        for fold, (_, held) in enumerate(splitter.split(targets, targets, units)):
+            numbers[held] = fold
+    for fold in np.setdiff1d(np.arange(folds), numbers):  # It may leave a fold empty.
+        fullest = pd.Series(units).groupby(numbers).nunique().idxmax()
+        numbers[units == units[numbers == fullest].min()] = fold
+    return numbers
+
+
+def duplicates_of_held_out(digests: pd.Series, is_training: np.ndarray | pd.Series) -> np.ndarray:
+    """A mask of the training rows whose pixels, by their `digests`, a held-out row has too."""
+    is_training = np.asarray(is_training)
+    return is_training & digests.isin(digests[~is_training]).to_numpy()

@@ -1,10 +1,10 @@
-"""Open a saved model of either kind."""
+"""Open a saved model of any kind."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from pass_ray.io import storage
-from pass_ray.messages import require_extra
-from pass_ray.models.model_files import read_model
+from pass_ray.models.model_config import CnnConfig
+from pass_ray.models.model_files import SavedModel, read_model
 
 if TYPE_CHECKING:
     from pass_ray.detector.model import Detector
@@ -12,26 +12,26 @@ if TYPE_CHECKING:
 
 
 def load_model(path: storage.PathLike, device: str = "cpu") -> "CnnModel | Detector":
-    """The model in `path`, which is a job's OUT or its model/ folder. Needs no Ray.
+    """Open a model. This needs no Ray.
 
-    Either kind has `classes`, and `predict(images)` for their probabilities.
+    Args:
+        path: A job's OUT, or its model/ folder.
+        device: Where any network runs, as torch names it.
+
+    Returns:
+        A model with `classes`, a `config`, and `predict(images)` for their probabilities.
+
+    Raises:
+        InputError: If there is no model, or it is damaged or from a newer pass-ray.
     """
-    return from_saved(*read_model(storage.absolute(path)), device)
+    return from_saved(read_model(storage.absolute(path)), device)
 
 
-def needs_torch(card: dict[str, Any]) -> bool:
-    """Refuses a model that does, if torch is missing."""
-    if neural := card["kind"] == "cnn" or card["descriptor"] != "mclbp":
-        require_extra("train", "torch", "timm")
-    return bool(neural)
-
-
-def from_saved(card: dict[str, Any], weights: bytes, device: str) -> "CnnModel | Detector":
-    needs_torch(card)
-    if card["kind"] == "cnn":
+def from_saved(saved: SavedModel, device: str) -> "CnnModel | Detector":
+    if isinstance(saved.config, CnnConfig):
         from pass_ray.training.classifier import CnnModel
 
-        return CnnModel.from_saved(card, weights, device)
+        return CnnModel.from_saved(saved.config, saved.weights, device)
     from pass_ray.detector.model import Detector
 
-    return Detector.from_saved(card, weights, device)
+    return Detector.from_saved(saved.config, saved.weights, device)

@@ -15,7 +15,8 @@ from pass_ray.inference.load_model import from_saved
 from pass_ray.io import storage
 from pass_ray.io.rows import row_batches
 from pass_ray.messages import require
-from pass_ray.models.model_files import MODEL_FOLDER, read_model, write_model
+from pass_ray.models.model_config import AnyConfig, DetectorConfig
+from pass_ray.models.model_files import MODEL_FOLDER, SavedModel, read_model, write_model
 from pass_ray.runs.run_folder import Run
 from pass_ray.settings import PredictSettings
 
@@ -32,9 +33,9 @@ class Scan:
     counts: Counter[str] = field(default_factory=Counter)
 
 
-def scales_for(card: dict[str, Any], settings: PredictSettings) -> tuple[int, int]:
+def scales_for(config: AnyConfig, settings: PredictSettings) -> tuple[int, int]:
     """The downsample to read all rows at, and the model's finest. Refuses what it can't do."""
-    if card["kind"] == "cnn":
+    if not isinstance(config, DetectorConfig):
         require(
             not (settings.cascade or settings.sigma or (settings.downsample or 1) > 1),
             "--cascade, --downsample and --sigma are for the detectors that transfer saves.",
@@ -42,24 +43,24 @@ def scales_for(card: dict[str, Any], settings: PredictSettings) -> tuple[int, in
         return 1, 1
     from pass_ray.detector.model import fitted_view
 
-    finest, *coarser = sorted({view[0] for view in card["views"]})
+    finest, *coarser = sorted({view.downsample for view in config.views})
     first = settings.downsample or (coarser[0] if settings.cascade and coarser else finest)
     require(
         first > finest or not settings.cascade,
         "--cascade needs a --downsample above the detector's finest.",
     )
-    return fitted_view(card, first, settings.sigma).downsample, finest
+    return fitted_view(config, first, settings.sigma).downsample, finest
 
 
-def stage_model(card: dict[str, Any], weights: bytes, run: Run) -> str:
+def stage_model(saved: SavedModel, run: Run) -> str:
     """A copy in OUT, which every node can see."""
     staged = storage.join(run.work, MODEL_FOLDER)
-    write_model(staged, card, weights)
+    write_model(staged, saved.config, saved.weights)
     return staged
 
 
 @dataclass
-class Scanner:
+class Predictor:
     """Loads the model where it is first used."""
 
     folder: str
@@ -69,10 +70,10 @@ class Scanner:
 
     @cached_property
     def model(self) -> Any:
-        return from_saved(*read_model(self.folder), self.device)
+        return from_saved(read_model(self.folder), self.device)
 
     def __call__(self, rows: pd.DataFrame) -> Scan:
-        first, finest = scales_for(self.model.card, self.settings)
+        first, finest = scales_for(self.model.config, self.settings)
         scan = self._at(rows, first)
         if self.settings.cascade and len(scan.rows):
             self._refine(scan, first, finest)
@@ -85,7 +86,11 @@ class Scanner:
         held = size if "box_size" in rows else model.size
         for batch in row_batches(rows, max(1, _PIXELS_AT_ONCE // (held[0] * held[1]))):
             batch, scales, rejected = read_scales(batch, model.size, [downsample])
-            options = () if model.card["kind"] == "cnn" else (downsample, self.settings.sigma)
+            options = (
+                (downsample, self.settings.sigma)
+                if isinstance(model.config, DetectorConfig)
+                else ()
+            )
             found.append(model.predict(scales[downsample], *options))
             read.append(batch)
             scan.rejected |= rejected
@@ -98,7 +103,7 @@ class Scanner:
         """Read finely what the screen can't rule out, and follow the lesions so found."""
         from pass_ray.detector.model import fitted_view
 
-        view = fitted_view(self.model.card, coarse, self.settings.sigma)
+        view = fitted_view(self.model.config, coarse, self.settings.sigma)
         floor = self.model.screening_threshold(view, self.positive, self.settings.sensitivity)
         scan.rows = scan.rows.reset_index(drop=True)
         doubtful = scan.probabilities[:, self.positive] >= floor

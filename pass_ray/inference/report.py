@@ -3,13 +3,14 @@
 import pandas as pd
 
 from pass_ray.data.predictions import PREDICTIONS_FILE
-from pass_ray.data.tables import write_csv
 from pass_ray.evaluation.metrics import METRICS_FILE
 from pass_ray.inference.slide_metrics import score_cohort
 from pass_ray.inference.slide_result import SCAN_SCHEMA
+from pass_ray.io.csv_files import write_csv
 from pass_ray.messages import counted, tally
 from pass_ray.reports.html import REPORT_FILE, percent, write_page
-from pass_ray.runs.run_folder import Run, write_json
+from pass_ray.runs.record import write_json
+from pass_ray.runs.run_folder import Run
 from pass_ray.runs.shards import ShardStore
 from pass_ray.tiling.grid import SLIDES_FILE
 

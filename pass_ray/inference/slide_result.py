@@ -35,7 +35,7 @@ def thumbnail_path(work: str, slide: str) -> str:
 
 
 @dataclass
-class Outliner:
+class SlideResultWriter:
     """Writes one slide's heatmap and outlines, and completes its record."""
 
     work: str

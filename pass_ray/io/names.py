@@ -11,6 +11,7 @@ import pandas as pd
 from pass_ray.messages import require
 
 TRAIN, VALIDATION = "train", "validation"
+CROSS_VALIDATION = "cross-validation"  # The split of rows that a fold held out.
 TUMOR, NORMAL = "tumor", "normal"
 _SPLIT_SYNONYMS = {
     **dict.fromkeys(("train", "training"), TRAIN),

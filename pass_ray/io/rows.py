@@ -1,5 +1,6 @@
 """What the columns of a manifest mean."""
 
+import numpy as np
 import pandas as pd
 
 TEXT_COLUMNS = ["id", "path", "label", "split", "group"]
@@ -7,9 +8,9 @@ TEXT_COLUMNS = ["id", "path", "label", "split", "group"]
 
 def places(rows: pd.DataFrame) -> pd.Series:
     """Where each row's pixels are: its path, followed by `#x,y,extent` for a box in a slide."""
-    if "box_size" not in rows:
+    boxes = rows[is_box(rows)]
+    if boxes.empty:
         return rows["path"]
-    boxes = rows[rows["box_size"].notna()]
     x, y, extent = (boxes[name].astype("int64").astype("str") for name in ("x", "y", "extent"))
     return (
         (boxes["path"] + "#" + x + "," + y + "," + extent).reindex(rows.index).fillna(rows["path"])
@@ -23,3 +24,16 @@ def row_batches(rows: pd.DataFrame, size: int) -> list[pd.DataFrame]:
 
 def is_stitched(rows: pd.DataFrame) -> pd.Series:
     return rows["sources"].notna() if "sources" in rows else pd.Series(False, rows.index)
+
+
+def is_box(rows: pd.DataFrame) -> pd.Series:
+    """Which rows are boxes in a slide, rather than image files."""
+    return rows["box_size"].notna() if "box_size" in rows else pd.Series(False, rows.index)
+
+
+def capped(strata: pd.Series, most: int | None, rng: np.random.Generator) -> np.ndarray:
+    """A mask of at most `most` rows, drawn at random, for each value of `strata`. None is all."""
+    if most is None:
+        return np.ones(len(strata), bool)
+    draws = pd.Series(rng.random(len(strata)))
+    return (draws.groupby(strata.to_numpy()).rank() <= most).to_numpy()

@@ -36,9 +36,6 @@ def normalise_whole_patch(image: np.ndarray) -> np.ndarray:
     return cv2.cvtColor(cv2.LUT(lab, table.clip(0, 255).astype(np.uint8)), cv2.COLOR_Lab2RGB)
 
 
-normalise_stain = normalise_whole_patch
-
-
 def normalise_tissue(image: np.ndarray) -> np.ndarray:
     """Give a patch's tissue a fixed mean and std in CIELAB (Reinhard et al., 2001).
 

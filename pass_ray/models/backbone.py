@@ -1,6 +1,5 @@
 """A backbone that takes uint8 patches, and building one from its spec."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,6 @@ from torch import nn
 
 from pass_ray.io.images import Size
 from pass_ray.messages import require_extra
-from pass_ray.models.backbone_names import format1_spec
 from pass_ray.models.backbone_spec import BackboneSpec
 from pass_ray.models.timm_backbone import build_timm
 
@@ -25,23 +23,15 @@ class Network(nn.Module):
     std: torch.Tensor
 
     def __init__(
-        self,
-        backbone: Any,
-        spec: BackboneSpec | Sequence[float],
-        std: Sequence[float] | None = None,
-        *,
-        fixed_size: Size | None = None,
+        self, backbone: Any, spec: BackboneSpec, *, fixed_size: Size | None = None
     ) -> None:
         super().__init__()
-        if not isinstance(spec, BackboneSpec):
-            spec = format1_spec(backbone.pretrained_cfg["architecture"], spec, std)
         self.backbone: nn.Module = backbone
         self.spec = spec
         self._fixed_size = fixed_size
         # A classifier learns from the whole patch, since its label is that of the whole patch.
         self._crop_fraction = 1.0 if backbone.num_classes else spec.crop_fraction
-        self.normalisation = {"mean": list(spec.mean), "std": list(spec.std)}
-        for name, values in self.normalisation.items():
+        for name, values in (("mean", spec.mean), ("std", spec.std)):
             levels = 255 * torch.tensor(values).view(1, 3, 1, 1)
             self.register_buffer(name, levels, persistent=False)
         self.to(memory_format=torch.channels_last)
@@ -86,13 +76,8 @@ class Network(nn.Module):
         """In full precision, so that a patch's result does not depend on its batch."""
         return self.eval()(torch.from_numpy(images).to(self.mean.device))
 
-    def probabilities(self, images: np.ndarray, flip_averaging: bool) -> np.ndarray:
-        flips = [(), (1,), (2,), (1, 2)] if flip_averaging else [()]
-        views = [self.outputs(np.flip(images, axes).copy()).softmax(1) for axes in flips]
-        return torch.stack(views).mean(0).cpu().numpy()
 
-
-def build(spec: BackboneSpec | str, classes: int, size: Size, weights: str = "random") -> Network:
+def build(spec: BackboneSpec, classes: int, size: Size, weights: str = "random") -> Network:
     """Build a classifier, whose head starts at zero, or an encoder.
 
     Args:
@@ -106,8 +91,6 @@ def build(spec: BackboneSpec | str, classes: int, size: Size, weights: str = "ra
         InputError: If the weights can't be had, if they differ from the architecture anywhere
             but in the head, or if a classifier can't take `size`.
     """
-    if isinstance(spec, str):
-        spec = format1_spec(spec)
     size = (int(size[0]), int(size[1]))
     fixed_size = None
     if spec.library == "timm":

@@ -2,11 +2,10 @@
 
 import json
 import math
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
-from pass_ray.messages import InputError, require
+from pass_ray.messages import require
 
 LIBRARIES = ("timm", "transformers")
 POOLINGS = ("default", "class+mean")
@@ -62,15 +61,3 @@ class BackboneSpec:
             len(self.std) == 3 and all(0 < value < math.inf for value in self.std),
             f"--std takes three numbers above 0 (red, green, blue), not {self.std}.",
         )
-
-    def to_dict(self) -> dict[str, Any]:
-        """The fields as JSON's types."""
-        return json.loads(json.dumps(asdict(self)))
-
-    @classmethod
-    def from_dict(cls, fields: Mapping[str, Any]) -> "BackboneSpec":
-        """The inverse of `to_dict`. Raises InputError for missing, unknown or wrong fields."""
-        try:
-            return cls(**fields)
-        except (TypeError, ValueError) as error:
-            raise InputError(f"The backbone's description is not valid: {error}") from None

@@ -13,6 +13,7 @@ from pass_ray.kernels.arrays import as_grey
 from pass_ray.kernels.bm3d import denoise
 from pass_ray.kernels.mclbp import mclbp
 from pass_ray.kernels.seeds import generator
+from pass_ray.models.descriptors import Descriptor, EncoderDescriptor, MclbpDescriptor
 
 # Orthonormal, so that white noise stays white, with most of the picture in the first channel.
 _OPPONENT = (np.array([[1, 1, 1], [1, 0, -1], [1, -2, 1]]) / np.sqrt([[3], [2], [6]])).astype(
@@ -20,14 +21,16 @@ _OPPONENT = (np.array([[1, 1, 1], [1, 0, -1], [1, -2, 1]]) / np.sqrt([[3], [2], 
 )
 
 
-class Describer:
-    """`card` has a `descriptor` and its settings. An encoder's `tensors` are its weights."""
+class FeatureExtractor:
+    """Computes a `descriptor`. For an encoder, `tensors` are its weights."""
 
     def __init__(
-        self, card: dict[str, Any], tensors: dict[str, np.ndarray], device: str = "cpu"
+        self, descriptor: Descriptor, tensors: dict[str, np.ndarray], device: str = "cpu"
     ) -> None:
-        self._card, self._tensors, self._device = card, tensors, device
-        self._is_mclbp = card["descriptor"] == "mclbp"
+        self._descriptor = descriptor
+        self._tensors = tensors
+        self._device = device
+        self._is_mclbp = isinstance(descriptor, MclbpDescriptor)
 
     def pixels(self, image: np.ndarray) -> np.ndarray:
         """What the descriptor sees, as floats from 0 to 1: grey for MCLBP, RGB for an encoder."""
@@ -48,7 +51,7 @@ class Describer:
         if pixels.ndim == 3:
             channels = np.moveaxis(pixels @ _OPPONENT.T, 2, 0)
             return np.dstack([self.denoised(channel, sigma) for channel in channels]) @ _OPPONENT
-        if self._card["denoiser"] == "builtin":
+        if self._descriptor.denoiser == "builtin":
             return denoise(pixels, sigma)
         import bm3d
 
@@ -58,11 +61,9 @@ class Describer:
         """(N, D) float32 features for one or more results of `pixels` or `noisy`."""
         if view.denoised:
             images = [self.denoised(image, view.sigma) for image in images]
-        if self._is_mclbp:
-            return np.stack([mclbp(image, self._card["pooling"]) for image in images])
-        size = self._encoder.in_whole_tokens(
-            scaled((self._card["encoder_size"],) * 2, view.downsample)
-        )
+        if isinstance(self._descriptor, MclbpDescriptor):
+            return np.stack([mclbp(image, self._descriptor.pooling) for image in images])
+        size = self._encoder.input_size(scaled((self._descriptor.size,) * 2, view.downsample))
         step, found = self._encoder.batch_size(size), []
         for start in range(0, len(images), step):
             smoothly = cv2.INTER_CUBIC if size[0] > images[0].shape[1] else cv2.INTER_AREA
@@ -83,7 +84,8 @@ class Describer:
 
         from pass_ray.models.backbone import build
 
-        network = build(self._card["descriptor"], 0, (self._card["encoder_size"],) * 2)
+        assert isinstance(self._descriptor, EncoderDescriptor)
+        network = build(self._descriptor.backbone, 0, (self._descriptor.size,) * 2)
         network.load_state_dict(
             {name: torch.tensor(value) for name, value in self._tensors.items()}
         )

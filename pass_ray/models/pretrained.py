@@ -8,21 +8,25 @@ from pass_ray.io.images import Size
 from pass_ray.io.names import file_name
 from pass_ray.models.backbone import build
 from pass_ray.models.backbone_spec import BackboneSpec
-from pass_ray.training.trainer import portable
 
 
-def stage_weights(
-    spec: BackboneSpec | str, classes: int, size: Size, weights: str, folder: str
-) -> str:
+def stage_weights(spec: BackboneSpec, classes: int, size: Size, weights: str, folder: str) -> str:
     """Check that the network can be built, and return the file of its weights in `folder`.
 
     The file loads into `build(spec, classes, size)`. Raises what `build` raises.
     """
-    name = spec if isinstance(spec, str) else spec.name
-    path = storage.join(folder, f"{file_name(name)}.safetensors")
+    path = storage.join(folder, f"{file_name(spec.name)}.safetensors")
     if not storage.exists(path):
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(0)
             network = build(spec, classes, size, weights)
         storage.write_bytes(path, safetensors.torch.save(portable(network.state_dict())))
     return path
+
+
+def portable(tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    """Copies that safetensors can save."""
+    return {
+        name: value.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
+        for name, value in tensors.items()
+    }

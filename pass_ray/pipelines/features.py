@@ -5,25 +5,21 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import safetensors.numpy
 
-from pass_ray.data.feature_store import encode_features
+from pass_ray.data.feature_store import View, encode_features
 from pass_ray.data.manifest import load_manifest
-from pass_ray.data.patches import (
-    commonest_size,
-    pixel_digest,
-    read_scales,
-    scaled,
-    working_size,
-)
+from pass_ray.data.patches import pixel_digest, read_scales, scaled
+from pass_ray.data.scale import commonest_size, working_size
 from pass_ray.io import storage
+from pass_ray.io.images import Size
 from pass_ray.kernels.mclbp import SMALLEST_SIDE
 from pass_ray.messages import counted, require, require_extra
-from pass_ray.models.extractors import Describer, View
+from pass_ray.models.descriptors import Descriptor, EncoderDescriptor, MclbpDescriptor
+from pass_ray.models.extractors import FeatureExtractor
 from pass_ray.pipelines.row_tasks import RowTask, row_tasks
 from pass_ray.runs.fingerprints import Inputs, digest
 from pass_ray.runs.run_folder import Result, Run
@@ -84,13 +80,25 @@ def features(
         return run.report()
 
 
+def _descriptor(settings: DescriptorSettings) -> Descriptor:
+    if settings.descriptor == "mclbp":
+        return MclbpDescriptor(pooling=settings.pooling, denoiser=settings.denoiser)
+    require_extra("train", "torch", "timm")
+    from pass_ray.models.backbone_names import resolve_backbone
+
+    backbone = resolve_backbone(
+        settings.descriptor, settings.weights, settings.mean or None, settings.std or None
+    )
+    return EncoderDescriptor(
+        backbone=backbone, size=settings.encoder_size, denoiser=settings.denoiser
+    )
+
+
 class Extraction:
     """Checks the settings against `rows` when made, which needs no Ray."""
 
     def __init__(self, inputs: Inputs, settings: DescriptorSettings, views: Sequence[View]) -> None:
         rows, self._settings, self.views = inputs.rows, settings, views
-        if settings.descriptor != "mclbp":
-            require_extra("train", "torch", "timm")
         if settings.denoiser == "bm3d":
             require_extra("bm3d", "bm3d")
         self.native = commonest_size(rows, announce=not settings.size)
@@ -100,22 +108,22 @@ class Extraction:
             smallest > SMALLEST_SIDE,
             f"--downsample {max(settings.downsample)} leaves only {smallest} px a side. Lower it.",
         )
-        names = ("descriptor", "pooling", "encoder_size", "denoiser")
-        self.card = {"size": size, **{name: getattr(settings, name) for name in names}}
+        self.size = size
+        self.descriptor = _descriptor(settings)
         self.encoder_file: str | None = None
         step = min(
             max(_PIXELS_PER_TASK // (size[0] * size[1] * len(self.views)), 8),
-            512 if settings.descriptor == "mclbp" else 100,
+            512 if isinstance(self.descriptor, MclbpDescriptor) else 100,
         )
         self.tasks = {digest(key, size): task for key, task in row_tasks(inputs, step).items()}
 
     def stage_encoder(self, run: Run) -> None:
-        if self._settings.descriptor != "mclbp":
+        if isinstance(self.descriptor, EncoderDescriptor):
             from pass_ray.models.pretrained import stage_weights
 
             size = (self._settings.encoder_size,) * 2
             self.encoder_file = stage_weights(
-                self._settings.descriptor, 0, size, self._settings.weights, run.work
+                self.descriptor.backbone, 0, size, self._settings.weights, run.work
             )
 
     def run(
@@ -124,13 +132,16 @@ class Extraction:
         """Write features/ in `folder`. With `digests`, shards also hold those, and the times."""
         gpu = bool(self.encoder_file) and wants_gpu(device)
         seed = self._settings.seed
-        work = _Extractor(self.card, self.views, seed, self.encoder_file, gpu, folder, digests)
+        work = _Extractor(
+            self.descriptor, self.size, self.views, seed, self.encoder_file, gpu, folder, digests
+        )
         complete_shards(work, self.tasks, store, session, "Describing", gpu)
 
 
 @dataclass
 class _Extractor:
-    card: dict[str, Any]
+    descriptor: Descriptor
+    size: Size
     views: Sequence[View]
     seed: int
     encoder_file: str | None
@@ -139,17 +150,17 @@ class _Extractor:
     digests: bool
 
     @cached_property
-    def describe(self) -> Describer:
+    def describe(self) -> FeatureExtractor:
         tensors = (
             safetensors.numpy.load(storage.read_bytes(self.encoder_file))
             if self.encoder_file
             else {}
         )
-        return Describer(self.card, tensors, "cuda" if self.gpu else "cpu")
+        return FeatureExtractor(self.descriptor, tensors, "cuda" if self.gpu else "cpu")
 
     def __call__(self, task: RowTask) -> Shard:
         downsamples = sorted({view.downsample for view in self.views})
-        rows, scales, rejected = read_scales(task.rows, self.card["size"], downsamples)
+        rows, scales, rejected = read_scales(task.rows, self.size, downsamples)
         if rows.empty:
             return Shard(rejected=rejected)
         describe, seconds = self.describe, []

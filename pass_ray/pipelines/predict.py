@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from pass_ray.data.manifest import read_manifest
-from pass_ray.data.patches import commonest_size
 from pass_ray.data.predictions import (
     PREDICTION_SCHEMA,
     PREDICTIONS_FILE,
@@ -11,16 +10,18 @@ from pass_ray.data.predictions import (
     probabilities_of,
     read_predictions,
 )
+from pass_ray.data.scale import commonest_size
 from pass_ray.evaluation.metrics import METRICS_FILE, evaluate_splits
-from pass_ray.inference.load_model import needs_torch
-from pass_ray.inference.predictor import Scanner, scales_for, stage_model
+from pass_ray.evaluation.summary import score_lines
+from pass_ray.inference.predictor import Predictor, scales_for, stage_model
 from pass_ray.io import storage
 from pass_ray.io.rows import is_stitched
 from pass_ray.messages import counted, name_some, require, say
 from pass_ray.models.model_files import MODEL_FOLDER, read_model
 from pass_ray.pipelines.row_tasks import RowTask, row_tasks
 from pass_ray.runs.fingerprints import Inputs
-from pass_ray.runs.run_folder import Result, write_json
+from pass_ray.runs.record import write_json
+from pass_ray.runs.run_folder import Result
 from pass_ray.runs.run_rules import open_run
 from pass_ray.runs.shards import Shard
 from pass_ray.runtime.actor_pool import complete_shards
@@ -30,7 +31,6 @@ from pass_ray.runtime.resources import wants_gpu
 from pass_ray.runtime.session import connect
 from pass_ray.settings import DeviceOptions, PredictSettings
 from pass_ray.tiling.discovery import holds_slides
-from pass_ray.training.train_report import score_lines
 
 
 @restoring_process()
@@ -43,14 +43,14 @@ def predict(
 ) -> Result:
     """Write each patch's or tile's probabilities and, for slides, heatmaps and outlines."""
     model, source, out = input_path(model), input_data(source), output_path(out)
-    card, weights = read_model(model)
+    saved = read_model(model)
+    config = saved.config
     model_files = [model, storage.join(model, MODEL_FOLDER)]
-    scales_for(card, settings)
-    neural = needs_torch(card)
+    scales_for(config, settings)
     if holds_slides(source, settings):
         from pass_ray.pipelines.predict_slides import predict_slides
 
-        return predict_slides(card, weights, model_files, source, out, settings, options)
+        return predict_slides(saved, model_files, source, out, settings, options)
     require(
         not (settings.cascade or settings.annotations),
         "--cascade and --annotations are for slides, and these are patches.",
@@ -58,9 +58,9 @@ def predict(
     rows = read_manifest(source, settings, labelled=False)
     commonest_size(rows, announce=False)  # Refuses input of which nothing can be read.
     rows["label"] = rows["label"].mask(is_stitched(rows), "")  # A stitched row is never scored.
-    if unknown := sorted(set(rows["label"].unique()) - {"", *card["classes"]}):
+    if unknown := sorted(set(rows["label"].unique()) - {"", *config.classes}):
         say(f"Not scored, since the model has no such class: {name_some(unknown)}")
-    inputs = Inputs([*paths_of(source), *model_files], rows, card["sha256"])
+    inputs = Inputs([*paths_of(source), *model_files], rows, saved.sha256)
     outputs = [PREDICTIONS_FILE, METRICS_FILE]
     with open_run(
         out, "predict", settings, inputs, outputs, options.overwrite, incremental=True
@@ -70,10 +70,10 @@ def predict(
             parts = run.result_shards(list(tasks), PREDICTIONS_FILE)
             if parts.pending():
                 with connect(options, run, rows["path"]) as session:
-                    gpu = neural and wants_gpu(options.device)
-                    staged = stage_model(card, weights, run)
+                    gpu = config.needs_torch and wants_gpu(options.device)
+                    staged = stage_model(saved, run)
                     work = _PatchPredictor(
-                        Scanner(staged, settings, None, "cuda" if gpu else "cpu")
+                        Predictor(staged, settings, None, "cuda" if gpu else "cpu")
                     )
                     complete_shards(work, tasks, parts, session, "Predicting", gpu)
             done = parts.merge_into(run.path(PREDICTIONS_FILE), PREDICTION_SCHEMA)
@@ -82,7 +82,7 @@ def predict(
                 table = read_predictions(run.path(PREDICTIONS_FILE), ["label", "split", "group"])
                 known = table.drop_columns("probabilities").to_pandas()
                 if metrics := evaluate_splits(
-                    known, probabilities_of(table), card["classes"], card.get("ordered", False)
+                    known, probabilities_of(table), config.classes, config.ordered
                 ):
                     write_json(run.path(METRICS_FILE), metrics)
                     lines += score_lines(metrics)
@@ -92,7 +92,7 @@ def predict(
 
 @dataclass
 class _PatchPredictor:
-    scanner: Scanner
+    scanner: Predictor
 
     def __call__(self, task: RowTask) -> Shard:
         scan = self.scanner(task.rows)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from pass_ray.data.predictions import prediction_table, probabilities_of
-from pass_ray.inference.predictor import Scan, Scanner
-from pass_ray.inference.slide_result import SCAN_SCHEMA, Outliner, thumbnail_path
+from pass_ray.inference.predictor import Predictor, Scan
+from pass_ray.inference.slide_result import SCAN_SCHEMA, SlideResultWriter, thumbnail_path
 from pass_ray.io import storage
 from pass_ray.io.images import encode
 from pass_ray.pipelines.slide_tasks import TileRange, tile_slide
@@ -34,7 +34,7 @@ class Surveyor:
 
 @dataclass
 class TilePredictor:
-    scanner: Scanner
+    scanner: Predictor
     surveys: ShardStore
 
     def __call__(self, task: TileRange) -> Shard:
@@ -59,7 +59,7 @@ class SlideFinisher:
 
     predictor: TilePredictor
     scans: str
-    outliner: Outliner
+    outliner: SlideResultWriter
     finest: int
 
     def __call__(self, task: tuple[str, SlideEntry, list[str]]) -> Shard:

@@ -14,7 +14,7 @@ from pass_ray.runs.fingerprints import Inputs, digest
 from pass_ray.runs.shards import Shard, ShardStore
 from pass_ray.settings.slides import TileSettings
 from pass_ray.tiling.cohort import SlideEntry
-from pass_ray.tiling.grid import TILE_SCHEMA, Survey, survey
+from pass_ray.tiling.grid import TILE_SCHEMA, TiledSlide, survey
 
 _PIXELS_PER_TASK = 512 * 256 * 256
 _MOST_TILES_PER_TASK = 2048
@@ -42,7 +42,7 @@ def by_key(entries: list[SlideEntry], inputs: Inputs) -> dict[str, SlideEntry]:
 
 def tile_slide(
     entry: SlideEntry, settings: TileSettings, use_truth: bool = True
-) -> tuple[Shard, Survey | None]:
+) -> tuple[Shard, TiledSlide | None]:
     """A shard of the slide's tiles and its record. A slide that can't be tiled has a record too."""
     record = {
         "slide": entry.id,

@@ -7,10 +7,10 @@ from typing import Any
 
 import pandas as pd
 
-from pass_ray.data.tables import write_csv
 from pass_ray.evaluation.metrics import Scorer
 from pass_ray.evaluation.significance import CHOSEN_BY, SETTING, best_setting, by_seed, verdict
 from pass_ray.io import storage
+from pass_ray.io.csv_files import write_csv
 from pass_ray.io.names import in_split_order
 from pass_ray.messages import JobError, counted, say, tally
 from pass_ray.models.model_files import MODEL_FOLDER, MODEL_OUTPUTS, read_model, write_model
@@ -18,7 +18,8 @@ from pass_ray.pipelines.train import Sources, read_inputs
 from pass_ray.pipelines.train_prepare import Preparation
 from pass_ray.reports.html import REPORT_FILE
 from pass_ray.reports.progress import progress
-from pass_ray.runs.run_folder import Result, Run, write_json
+from pass_ray.runs.record import write_json
+from pass_ray.runs.run_folder import Result, Run
 from pass_ray.runs.run_rules import open_run
 from pass_ray.runtime.job_paths import output_path
 from pass_ray.runtime.process_state import restoring_process

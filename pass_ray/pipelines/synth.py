@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from pass_ray.data.donors import DonorPool, extra_counts, require_enough, training_rows
 from pass_ray.data.manifest import load_manifest
-from pass_ray.data.patches import commonest_size, working_size
+from pass_ray.data.scale import commonest_size, working_size
 from pass_ray.io import storage
 from pass_ray.io.images import encode
 from pass_ray.io.names import TRAIN, file_name

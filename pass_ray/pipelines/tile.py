@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from pass_ray.data.job_rows import describe_sources
 from pass_ray.data.patches import read_rows
-from pass_ray.data.tables import write_csv
 from pass_ray.io import storage
+from pass_ray.io.csv_files import write_csv
 from pass_ray.io.images import encode
 from pass_ray.io.names import file_name
 from pass_ray.messages import counted, tally

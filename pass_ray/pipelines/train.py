@@ -17,7 +17,8 @@ from pass_ray.pipelines.train_prepare import Preparation
 from pass_ray.reports.html import REPORT_FILE
 from pass_ray.reports.progress import progress
 from pass_ray.runs.fingerprints import Inputs
-from pass_ray.runs.run_folder import Result, Run, write_json
+from pass_ray.runs.record import write_json
+from pass_ray.runs.run_folder import Result, Run
 from pass_ray.runs.run_rules import open_run
 from pass_ray.runtime.job_paths import (
     Data,
@@ -33,7 +34,7 @@ from pass_ray.runtime.resources import place, refuse_early
 from pass_ray.runtime.session import connect
 from pass_ray.settings.train import LearningSettings, TrainOptions, TrainSettings
 from pass_ray.training.train_report import summarise, write_training_report
-from pass_ray.training.training_data import Corpus, load_corpus
+from pass_ray.training.training_data import TrainingData, load_corpus
 from pass_ray.training.trial import HISTORY_FILE, Lesson
 
 Sources = Data | Sequence[Data]
@@ -74,7 +75,7 @@ def train(
         return run.report(REPORT_FILE)
 
 
-def read_inputs(data: Sources, settings: Settings) -> tuple[Corpus, Settings, Inputs]:
+def read_inputs(data: Sources, settings: Settings) -> tuple[TrainingData, Settings, Inputs]:
     """The corpus, the settings with any weights file made absolute, and a fingerprint of both."""
     require_extra("train", "torch", "timm", "tensorboardX")
     sources = [data] if isinstance(data, (str, os.PathLike, pd.DataFrame)) else data
@@ -107,7 +108,7 @@ def _showing_epochs(lesson: Lesson) -> Iterator[None]:
         follower.join()
 
 
-def _conclude(run: Run, lesson: Lesson, corpus: Corpus, preparation: Preparation) -> None:
+def _conclude(run: Run, lesson: Lesson, corpus: TrainingData, preparation: Preparation) -> None:
     outcome = lesson.outcome()
     assert outcome
     if outcome["status"] == "failed":

@@ -22,9 +22,9 @@ from pass_ray.runtime.actor_pool import complete_shards
 from pass_ray.runtime.session import Session
 from pass_ray.settings.train import STITCHING, TrainSettings
 from pass_ray.training.loader import FRESH
-from pass_ray.training.patch_store import PatchBank
+from pass_ray.training.patch_store import PatchStore
 from pass_ray.training.recipes import RECIPES
-from pass_ray.training.training_data import Corpus
+from pass_ray.training.training_data import TrainingData
 from pass_ray.training.trial import Lesson
 
 _SCHEMA = pa.schema(
@@ -47,7 +47,7 @@ def _stitched_set(trial: TrainSettings) -> str | None:
 class _Decoder:
     """Fills one block of the bank, from rows or from (stitched set, label, indices)."""
 
-    bank: PatchBank
+    bank: PatchStore
     pools: dict[str, DonorPool] = field(default_factory=dict)
 
     def __call__(self, task: tuple[int, pd.DataFrame | tuple[str, str, list[int]]]) -> Shard:
@@ -81,7 +81,7 @@ class _Decoder:
 class Preparation:
     """Checks the trials when made, which needs no Ray. `decode` must come before `lesson`."""
 
-    def __init__(self, corpus: Corpus, trials: Sequence[TrainSettings]) -> None:
+    def __init__(self, corpus: TrainingData, trials: Sequence[TrainSettings]) -> None:
         self._corpus, self._trials = corpus, trials
         train = training_rows(corpus.originals)
         seeds = {trial.seed for trial in trials}
@@ -105,7 +105,7 @@ class Preparation:
             self._corpus,
             session.probes.require_output,
         )  # Training reads only OUT.
-        self._bank = PatchBank(storage.join(run.work, "patches"), corpus.size)
+        self._bank = PatchStore(storage.join(run.work, "patches"), corpus.size)
         held_out = corpus.originals[corpus.originals["split"] != TRAIN]
         wanted = pd.concat([*self._trains.values(), corpus.stitched, held_out]).drop_duplicates(
             "id"

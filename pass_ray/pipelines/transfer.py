@@ -6,9 +6,8 @@ import numpy as np
 import pandas as pd
 
 from pass_ray.data.manifest import load_manifest
-from pass_ray.data.patches import field_width
 from pass_ray.data.predictions import PREDICTIONS_FILE
-from pass_ray.data.tables import write_csv
+from pass_ray.data.scale import field_width
 from pass_ray.detector.estimators import EXACT_SVM_ROWS, PCA_RANKS
 from pass_ray.detector.experiment import SCORES, has_own_splits, split_for
 from pass_ray.detector.report import (
@@ -16,11 +15,14 @@ from pass_ray.detector.report import (
     summarise,
     write_transfer_report,
 )
-from pass_ray.evaluation.splits import class_map, has_groups, positive_class
+from pass_ray.evaluation.classes import class_map, positive_class
+from pass_ray.evaluation.splits import has_groups
 from pass_ray.io import storage
+from pass_ray.io.csv_files import write_csv
 from pass_ray.io.names import TRAIN
 from pass_ray.io.rows import is_stitched
 from pass_ray.messages import counted, require, say
+from pass_ray.models.model_config import DetectorConfig
 from pass_ray.models.model_files import MODEL_OUTPUTS
 from pass_ray.pipelines.features import DIGEST_SCHEMA, Extraction
 from pass_ray.pipelines.transfer_tasks import Student, views_needed
@@ -68,13 +70,15 @@ def transfer(
     inputs = Inputs([*paths_of(data), weights_file(settings)], rows, weights_stamp(settings))
     extraction = Extraction(inputs, settings, views_needed(settings))
     field = field_width(rows, extraction.native[0], settings.mpp)
-    card = {
-        **extraction.card,
-        "kind": "detector",
-        "classes": classes,
-        "positive": positive,
-        "field_um": field,
-    }
+    config = DetectorConfig(
+        classes=tuple(classes),
+        size=extraction.size,
+        native_size=extraction.native,
+        field_um=field,
+        positive=None if positive is None else classes[positive],
+        descriptor=extraction.descriptor,
+        views=tuple(view for view in extraction.views if view.denoised or not view.sigma),
+    )
     with open_run(
         output_path(out),
         "transfer",
@@ -97,7 +101,7 @@ def transfer(
                 _require_learnable(rows, settings.seed)
                 student = Student(
                     rows,
-                    card,
+                    config,
                     extraction.views,
                     settings,
                     files,
@@ -134,8 +138,8 @@ def _conclude(run: Run, student: Student, records: list[dict[str, Any]], describ
     write_csv(run.path(_REPEATS_FILE), repeats)
     notes = _notes(student, repeats["pca_rank"].min())
     seconds = np.median([record["seconds"] for record in described.records], axis=0)
-    costs = cost_table(results, student.card, dict(zip(student.views, seconds, strict=True)))
-    write_transfer_report(run, results, student.card, costs, records[0]["examples"], notes)
+    costs = cost_table(results, student.config, dict(zip(student.views, seconds, strict=True)))
+    write_transfer_report(run, results, student.config, costs, records[0]["examples"], notes)
     counts = {"patches": len(student.rows), "unlabelled": int((student.rows["target"] < 0).sum())}
     run.finish(counts, described.rejected, "\n".join([*notes, summarise(results)]))
 

@@ -4,19 +4,20 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import combinations
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import safetensors.numpy
 
-from pass_ray.data.feature_store import read_view
+from pass_ray.data.feature_store import View, read_view
 from pass_ray.data.predictions import PREDICTIONS_FILE, prediction_table, write_predictions
 from pass_ray.detector.experiment import Study, has_own_splits, split_for
 from pass_ray.detector.model import ENCODER, Detector
 from pass_ray.detector.report import example_pictures
+from pass_ray.evaluation.classes import positive_class
 from pass_ray.io import storage
-from pass_ray.models.extractors import Describer, View
+from pass_ray.models.extractors import FeatureExtractor
+from pass_ray.models.model_config import DetectorConfig
 from pass_ray.models.model_files import MODEL_FOLDER, write_model
 from pass_ray.runs.shards import Shard
 from pass_ray.settings import TransferSettings
@@ -45,7 +46,7 @@ class Student:
     """Studies (repeat, LR view) or, given None, fits and saves the detector."""
 
     rows: pd.DataFrame
-    card: dict[str, Any]
+    config: DetectorConfig
     views: Sequence[View]
     settings: TransferSettings
     files: list[str]
@@ -61,7 +62,7 @@ class Student:
     def __call__(self, task: tuple[int, View] | None) -> Shard:
         if task is None:
             self._save_detector()
-            examples = example_pictures(self.rows, self.card, self.views, self.settings.seed)
+            examples = example_pictures(self.rows, self.config, self.views, self.settings.seed)
             return Shard(records=[{"examples": examples}])
         repeat, low = task
         highs = [
@@ -73,33 +74,34 @@ class Student:
     def _features(self, view: View) -> np.ndarray:
         """Read afresh each time, since keeping 200,000 rows would take a gigabyte a view."""
         features = read_view(self.files, view, len(self.rows))
-        return Describer(self.card, {}).for_learning(features)
+        return FeatureExtractor(self.config.descriptor, {}).for_learning(features)
 
     @cached_property
     def _study(self) -> Callable[[int], Study]:
         @lru_cache(1)  # Tasks come repeat by repeat, and share its high-resolution fits.
         def study(repeat: int) -> Study:
             splits = split_for(self.rows, self.settings.seed, repeat)
-            return Study(
-                self.rows, splits, self._features, len(self.card["classes"]), self.card["positive"]
-            )
+            positive = positive_class(self.config.classes, self.config.positive)
+            return Study(self.rows, splits, self._features, len(self.config.classes), positive)
 
         return study
 
     def _save_detector(self) -> None:
         study = self._study(0)
-        views = [view for view in self.views if view.denoised or not view.sigma]
-        card, tensors = {**self.card, "views": views}, study.detector(views)
+        views = self.config.views
+        tensors = study.detector(views)
         tested = np.concatenate(list(study.tests.values()))
-        probabilities = Detector(card, tensors).from_features(
+        probabilities = Detector(self.config, tensors).from_features(
             self._features(views[0])[tested], views[0]
         )
         rows = self.rows.assign(split=split_for(self.rows, self.settings.seed, 0)).iloc[tested]
         write_predictions(
             storage.join(self.out, PREDICTIONS_FILE),
-            prediction_table(rows, probabilities, card["classes"]),
+            prediction_table(rows, probabilities, self.config.classes),
         )
         if self.encoder_file:
             encoder = safetensors.numpy.load(storage.read_bytes(self.encoder_file))
             tensors |= {ENCODER + name: value for name, value in encoder.items()}
-        write_model(storage.join(self.out, MODEL_FOLDER), card, safetensors.numpy.save(tensors))
+        write_model(
+            storage.join(self.out, MODEL_FOLDER), self.config, safetensors.numpy.save(tensors)
+        )

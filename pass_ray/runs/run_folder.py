@@ -12,20 +12,16 @@ from typing import Any, NoReturn
 import pandas as pd
 import pyarrow as pa
 
-from pass_ray.data.tables import write_csv
 from pass_ray.io import storage
+from pass_ray.io.csv_files import write_csv
 from pass_ray.messages import InputError, counted, name_some, say
 from pass_ray.runs.fingerprints import Inputs
 from pass_ray.runs.inventory import Inventory, file_checksum, is_under
 from pass_ray.runs.publishing import publish
-from pass_ray.runs.record import (  # noqa: F401
-    MANIFEST_FILE,
+from pass_ray.runs.record import (
     REJECTED_FILE,
-    RUN_FILE,
     Record,
-    read_json,
     read_record,
-    write_json,
 )
 from pass_ray.runs.shards import Shard, ShardStore, split_table
 

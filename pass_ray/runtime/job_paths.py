@@ -4,7 +4,7 @@ import json
 import os
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import pandas as pd
 
@@ -12,7 +12,7 @@ from pass_ray.io import storage
 from pass_ray.runtime.ray_internals import JOB_VARIABLE
 from pass_ray.settings.data import DataSettings
 
-Data = storage.PathLike | pd.DataFrame
+Data: TypeAlias = storage.PathLike | pd.DataFrame
 Settings = TypeVar("Settings", bound=DataSettings)
 
 

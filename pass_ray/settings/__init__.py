@@ -1,13 +1,16 @@
 """Each job's settings. Flags, `--help` and `--config` all derive from these dataclasses."""
 
 from pass_ray.settings.common import DeviceOptions, RunOptions
+from pass_ray.settings.data import DataSettings
 from pass_ray.settings.features import FeatureSettings, TransferSettings
 from pass_ray.settings.predict import PredictSettings
-from pass_ray.settings.slides import TileSettings
+from pass_ray.settings.slides import CheckSettings, TileSettings
 from pass_ray.settings.synth import SynthSettings
 from pass_ray.settings.train import SweepSettings, TrainOptions, TrainSettings
 
 __all__ = [
+    "CheckSettings",
+    "DataSettings",
     "DeviceOptions",
     "FeatureSettings",
     "PredictSettings",

@@ -16,6 +16,11 @@ class DescriptorSettings(DataSettings):
     """How mclbp pools the patterns that a turn exchanges."""
     weights: str = "pretrained"
     """For an encoder: pretrained, random, or the path of a weights file."""
+    mean: tuple[float, ...] = ()
+    """The mean of red, green and blue, from 0 to 1, that a --weights file expects. A preset, a
+    timm tag or a config.json beside the file can say so instead."""
+    std: tuple[float, ...] = ()
+    """Their standard deviations, likewise."""
     encoder_size: int = 224
     """The side at which an encoder sees a full-size patch. It sees a half-size one at half that."""
     size: int | None = None

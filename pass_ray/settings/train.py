@@ -3,7 +3,7 @@ from typing import Literal
 
 from pass_ray.messages import require
 from pass_ray.settings.common import (
-    DeviceOptions,
+    RunOptions,
     require_range,
     require_several,
     require_stitching,
@@ -33,6 +33,11 @@ class LearningSettings(DataSettings):
     """Train on at most this many original patches a class, drawn by the seed."""
     weights: str = "pretrained"
     """pretrained (timm's, downloaded once), random, or the path of a weights file."""
+    mean: tuple[float, ...] = ()
+    """The mean of red, green and blue, from 0 to 1, that a --weights file expects. A preset, a
+    timm tag or a config.json beside the file can say so instead."""
+    std: tuple[float, ...] = ()
+    """Their standard deviations, likewise."""
     ordered: tuple[str, ...] = ()
     """All the classes from low to high, for kappa. Classes that are whole numbers need no list."""
     mpp: float | None = None
@@ -94,11 +99,13 @@ class SweepSettings(LearningSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainOptions(DeviceOptions):
+class TrainOptions(RunOptions):
     """Where training runs. A stopped job may resume with other options."""
 
     workers: int | None = None
     """Processes that train one model together. By default train takes every GPU that is up, or
     one CPU process; and each trial of a sweep takes one."""
+    device: Literal["auto", "cpu", "gpu"] = "auto"
+    """auto trains on GPUs if the cluster has some that torch can use, or can scale to some."""
     compile: bool = False
     """Use torch.compile, which pays off on long GPU runs."""

@@ -10,8 +10,9 @@ from PIL import Image
 
 from pass_ray.data.donors import DonorPool, require_enough, training_rows
 from pass_ray.data.manifest import load_manifest
-from pass_ray.data.patches import commonest_size, read_patch, working_size
-from pass_ray.evaluation.splits import class_map
+from pass_ray.data.patches import read_patch
+from pass_ray.data.scale import commonest_size, working_size
+from pass_ray.evaluation.classes import class_map
 from pass_ray.io import storage
 from pass_ray.io.images import resize
 from pass_ray.io.names import TRAIN, in_natural_order, in_split_order

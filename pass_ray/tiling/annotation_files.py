@@ -11,7 +11,7 @@ from pass_ray.data.slide_kinds import slide_stem
 from pass_ray.io import storage
 from pass_ray.io.names import file_name
 from pass_ray.messages import counted, name_some, require, say
-from pass_ray.runs.run_folder import read_record
+from pass_ray.runs.record import read_record
 from pass_ray.tiling.annotation_formats import ANNOTATION_SUFFIXES, THROUGH_QUPATH
 
 _UNREAD_SUFFIXES = (".ndpa", ".qpdata", ".roi", ".itn", ".sis", ".xml.gz", ".geojson.gz")

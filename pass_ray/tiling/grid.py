@@ -9,7 +9,7 @@ import pyarrow as pa
 import shapely
 
 from pass_ray.io.images import UnreadableError
-from pass_ray.io.rows import TEXT_COLUMNS
+from pass_ray.io.rows import TEXT_COLUMNS, capped
 from pass_ray.io.slide import BLOCK, Slide, open_slide
 from pass_ray.kernels.seeds import generator
 from pass_ray.settings.slides import TileSettings
@@ -30,7 +30,7 @@ _MOST_ENLARGED = 0.45  # A 20x scan may stand in for 40x, but no more.
 
 
 @dataclass(frozen=True)
-class Survey:
+class TiledSlide:
     """A slide's tiles, and what they were chosen from."""
 
     tiles: pd.DataFrame
@@ -52,7 +52,7 @@ class Survey:
     """The pen and coverslip edge that were left out of `tissue`."""
 
 
-def survey(entry: SlideEntry, settings: TileSettings, *, use_truth: bool = True) -> Survey:
+def survey(entry: SlideEntry, settings: TileSettings, *, use_truth: bool = True) -> TiledSlide:
     """Find a slide's tissue, cut it into tiles, and label them.
 
     Args:
@@ -118,7 +118,7 @@ def survey(entry: SlideEntry, settings: TileSettings, *, use_truth: bool = True)
         "unread": slide.unread,
         **truth.record,
     }
-    return Survey(
+    return TiledSlide(
         tiles=tiles,
         record=record,
         thumbnail=found.thumbnail,
@@ -162,11 +162,8 @@ def _starts(start: int, length: int, extent: int, step: float) -> np.ndarray:
 def _capped(
     tiles: pd.DataFrame, slide: str, settings: TileSettings, by_label: bool
 ) -> pd.DataFrame:
-    if settings.max_per_class is None:
-        return tiles
-    draws = pd.Series(generator(settings.seed, slide).random(len(tiles)))
-    ranks = draws.groupby(tiles["label"]).rank() if by_label else draws.rank()
-    return tiles[ranks <= settings.max_per_class]
+    strata = tiles["label"] if by_label else pd.Series("", tiles.index)
+    return tiles[capped(strata, settings.max_per_class, generator(settings.seed, slide))]
 
 
 def _in_block_order(tiles: pd.DataFrame, block: float) -> pd.DataFrame:

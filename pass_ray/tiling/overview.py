@@ -11,7 +11,7 @@ from pass_ray.io.images import resize
 from pass_ray.io.names import NORMAL, TUMOR
 from pass_ray.messages import printable
 from pass_ray.reports.drawing import COLOURS, font
-from pass_ray.tiling.grid import Survey
+from pass_ray.tiling.grid import TiledSlide
 
 Colour = tuple[int, int, int]
 _SIDE = 1200
@@ -76,7 +76,7 @@ class Canvas:
         return np.asarray(picture)
 
 
-def draw_overview(slide: str, survey: Survey) -> np.ndarray:
+def draw_overview(slide: str, survey: TiledSlide) -> np.ndarray:
     """An RGB picture of a slide's tissue, artefacts, outlines and kept tiles, under its name."""
     canvas = Canvas(survey.thumbnail, survey.bounds)
     tiles = survey.tiles

@@ -18,11 +18,11 @@ from pass_ray.io.cache import local_copy
 from pass_ray.io.names import VALIDATION
 from pass_ray.models.backbone import build
 from pass_ray.models.model_files import MODEL_FOLDER, write_model
-from pass_ray.runs.run_folder import write_json
+from pass_ray.runs.record import write_json
 from pass_ray.training.classifier import CnnModel
 from pass_ray.training.loader import TrainingBatches, prefetched
 from pass_ray.training.recipes import RECIPES
-from pass_ray.training.trainer import Learner
+from pass_ray.training.trainer import Trainer
 from pass_ray.training.trial import HISTORY_FILE, Lesson
 
 
@@ -40,7 +40,7 @@ def teach(
     network = build(settings.backbone, len(lesson.card["classes"]), lesson.bank.size)
     if settings.weights != "random":  # Random weights follow the seed.
         network.load_state_dict(safetensors.torch.load_file(local_copy(lesson.first_weights)))
-    learner = Learner(network, recipe, settings, device, compile_model)
+    learner = Trainer(network, recipe, settings, device, compile_model)
     if storage.exists(lesson.checkpoint):
         learner.restore(storage.read_bytes(lesson.checkpoint))
     card = {

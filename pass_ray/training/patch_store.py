@@ -17,7 +17,7 @@ _BLOCK_BYTES, _BLOCK_ROWS = 64 << 20, 256
 
 
 @dataclass(frozen=True)
-class PatchBank:
+class PatchStore:
     """A patch is found by its slot, which `write` returns."""
 
     folder: str

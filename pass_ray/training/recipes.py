@@ -7,7 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from pass_ray.kernels.augment import augment
-from pass_ray.kernels.stain import vary_stain_and_focus
+from pass_ray.kernels.stain import normalise_tissue, normalise_whole_patch, vary_stain_and_focus
+
+STAIN_NORMALISERS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "none": np.asarray,
+    "tissue": normalise_tissue,
+    "whole patch": normalise_whole_patch,  # Only models of format 1 were trained so.
+}
 
 
 @dataclass(frozen=True)

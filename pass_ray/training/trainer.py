@@ -12,6 +12,7 @@ from torch.nn.functional import cross_entropy
 
 from pass_ray.kernels.seeds import generator
 from pass_ray.models.backbone import Network
+from pass_ray.models.pretrained import portable
 from pass_ray.settings.train import TrainSettings
 from pass_ray.training.autocast import training_dtype
 from pass_ray.training.history import best_epoch
@@ -23,7 +24,7 @@ from pass_ray.training.shared_batch_norm import share_batch_statistics
 Tensors = dict[str, torch.Tensor]
 
 
-class Learner:
+class Trainer:
     """Trains `network`, and keeps the `history` of its epochs and the `best` weights so far.
 
     Several workers compute what one would, to rounding. Only dropout, in a network that has it,
@@ -140,11 +141,3 @@ class Learner:
                 for name, value in moments.items()
             }
         self._optimiser.load_state_dict({**self._optimiser.state_dict(), "state": state})
-
-
-def portable(tensors: Tensors) -> Tensors:
-    """Copies that safetensors can save."""
-    return {
-        name: value.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
-        for name, value in tensors.items()
-    }

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import pandas as pd
 
 from pass_ray.data.manifest import load_manifest, refuse_leaks
-from pass_ray.data.patches import commonest_size, field_width
-from pass_ray.evaluation.splits import class_map, with_validation
+from pass_ray.data.scale import commonest_size, field_width
+from pass_ray.evaluation.classes import class_map
+from pass_ray.evaluation.splits import with_validation
 from pass_ray.io.images import Size
 from pass_ray.io.names import TRAIN
 from pass_ray.io.rows import is_stitched, places
@@ -18,7 +19,7 @@ _LARGEST_DEFAULT_SIDE = 512
 
 
 @dataclass(frozen=True)
-class Corpus:
+class TrainingData:
     """Labelled `originals`, with a validation split, apart from the `stitched` rows given."""
 
     originals: pd.DataFrame
@@ -31,7 +32,7 @@ class Corpus:
     notes: list[str]
 
 
-def load_corpus(data: Sequence[str | pd.DataFrame], settings: LearningSettings) -> Corpus:
+def load_corpus(data: Sequence[str | pd.DataFrame], settings: LearningSettings) -> TrainingData:
     rows = _combine([load_manifest(source, settings) for source in data])
     if unlabelled := (rows["label"] == "").sum():
         say(f"Left out {counted(unlabelled, 'row')} with no label.")
@@ -58,7 +59,7 @@ def load_corpus(data: Sequence[str | pd.DataFrame], settings: LearningSettings) 
     size = (settings.size or round(width * scale), settings.size or round(height * scale))
     require(min(size) >= 32, "The patches are under 32 px a side. Give a --size.")
     field = field_width(train, width, settings.mpp)
-    return Corpus(originals, rows[stitched], classes, ordered, size, field, rows, notes)
+    return TrainingData(originals, rows[stitched], classes, ordered, size, field, rows, notes)
 
 
 def _combine(manifests: list[pd.DataFrame]) -> pd.DataFrame:

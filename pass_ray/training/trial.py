@@ -9,9 +9,9 @@ import pandas as pd
 
 from pass_ray.data.predictions import PREDICTIONS_FILE, probabilities_of, read_predictions
 from pass_ray.io import storage
-from pass_ray.runs.run_folder import read_json, write_json
+from pass_ray.runs.record import read_json, write_json
 from pass_ray.settings.train import TrainSettings
-from pass_ray.training.patch_store import PatchBank
+from pass_ray.training.patch_store import PatchStore
 
 HISTORY_FILE = "history.json"
 
@@ -23,7 +23,7 @@ class Lesson:
     settings: TrainSettings
     train: pd.DataFrame
     held_out: pd.DataFrame
-    bank: PatchBank
+    bank: PatchStore
     card: dict[str, Any]
     first_weights: str
     work: str

@@ -3,7 +3,7 @@ import pytest
 
 from pass_ray import InputError
 from pass_ray.data.manifest import load_manifest
-from pass_ray.data.tables import write_csv
+from pass_ray.io.csv_files import write_csv
 from pass_ray.io.names import file_name
 
 CLEAN = """path,label,split,group

@@ -6,11 +6,12 @@ import pytest
 from sklearn.cross_decomposition import PLSRegression
 from sklearn.svm import SVC
 
+from pass_ray.data.feature_store import View
 from pass_ray.data.manifest import load_manifest
 from pass_ray.data.patches import read_scales
 from pass_ray.detector import estimators
 from pass_ray.detector.experiment import CONDITIONS, Study, split_for
-from pass_ray.models.extractors import Describer, View
+from pass_ray.models.extractors import FeatureExtractor
 
 HIGH, LOW = View(1), View(2)
 
@@ -60,7 +61,9 @@ def test_shuffled_labels_score_at_chance_on_real_patches(real_data):
     rows, scales, _ = read_scales(rows, (96, 96), [1, 4])
     labels = np.random.default_rng(0).permutation(rows["label"])
     rows = rows.assign(label=labels, target=(labels == "tumor").astype(int), digest=rows["id"])
-    describe = Describer({"descriptor": "mclbp", "pooling": "sum", "denoiser": "builtin"}, {})
+    describe = FeatureExtractor(
+        {"descriptor": "mclbp", "pooling": "sum", "denoiser": "builtin"}, {}
+    )
 
     @cache
     def features(view):

@@ -3,7 +3,8 @@ import pandas as pd
 import pytest
 
 from pass_ray import InputError
-from pass_ray.evaluation.splits import class_map, made_from, with_validation
+from pass_ray.evaluation.classes import class_map
+from pass_ray.evaluation.splits import made_from, with_validation
 
 
 def rows_of(labels, groups):

@@ -6,14 +6,14 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 
-from pass_ray.inference.predictor import Scan, Scanner
+from pass_ray.inference.predictor import Predictor, Scan
 from pass_ray.settings import PredictSettings
 
 
 def cascade(screen, full, floor):
     """Each tile's final probability of tumour, and whether it was read finely."""
 
-    class Scripted(Scanner):
+    class Scripted(Predictor):
         model = SimpleNamespace(
             card={"kind": "detector", "views": [(1, 0, False), (2, 0, False)]},
             size=(10, 10),

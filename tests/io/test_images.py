@@ -6,7 +6,8 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from pass_ray.data.patches import commonest_size, patch_size, read_patch
+from pass_ray.data.patches import patch_size, read_patch
+from pass_ray.data.scale import commonest_size
 from pass_ray.io.images import UnreadableError, decode, encode
 from tests.making import crop, load, save
 

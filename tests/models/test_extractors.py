@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
+from pass_ray.data.feature_store import View
 from pass_ray.models.backbone import build
-from pass_ray.models.extractors import Describer, View
+from pass_ray.models.extractors import FeatureExtractor
 
 
 @pytest.mark.parametrize("denoiser", ["builtin", "bm3d"])
@@ -10,7 +11,7 @@ from pass_ray.models.extractors import Describer, View
 def test_either_denoiser_brings_grey_and_colour_nearer_the_clean_patch(
     tissue, descriptor, denoiser
 ):
-    describe = Describer({"descriptor": descriptor, "denoiser": denoiser}, {})
+    describe = FeatureExtractor({"descriptor": descriptor, "denoiser": denoiser}, {})
     clean = describe.pixels(tissue[:32, :32])
     denoised = describe.denoised(describe.noisy(clean, View(1, 0.2), 0, "patch"), 0.2)
     assert (denoised.shape, denoised.dtype) == (clean.shape, np.float32)

@@ -12,7 +12,7 @@ from pass_ray.training.autocast import training_dtype
 from pass_ray.training.history import best_epoch
 from pass_ray.training.loader import FRESH, TrainingBatches
 from pass_ray.training.recipes import RECIPES, warm_restarts
-from pass_ray.training.trainer import Learner
+from pass_ray.training.trainer import Trainer
 from tests.making import crop
 
 ROWS = pd.DataFrame(
@@ -33,7 +33,7 @@ def batches_for(settings, rows=ROWS):
 def learner_for(settings):
     torch.manual_seed(0)
     network = build(resolve_backbone("test_resnet"), 2, (32, 32))
-    return Learner(network, RECIPES[settings.recipe], settings, torch.device("cpu"))
+    return Trainer(network, RECIPES[settings.recipe], settings, torch.device("cpu"))
 
 
 def test_the_papers_schedule_is_torchs():

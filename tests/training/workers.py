@@ -14,7 +14,7 @@ from pass_ray.models.backbone_names import resolve_backbone
 from pass_ray.training.loader import TrainingBatches
 from pass_ray.training.recipes import Recipe, warm_restarts
 from pass_ray.training.shared_batch_norm import share_batch_statistics
-from pass_ray.training.trainer import Learner
+from pass_ray.training.trainer import Trainer
 
 BATCH = 7  # Three workers get 3, 2 and 2 rows.
 PIXELS = np.random.default_rng(0).integers(256, size=(4 * BATCH, 32, 32, 3), dtype=np.uint8)
@@ -36,7 +36,7 @@ def train(backbone, method):
     nn.init.normal_(network.backbone.get_classifier().weight, std=0.1)
     recipe = Recipe(lambda image, _: image, 1e-4, warm_restarts)
     settings = TrainSettings(batch_size=BATCH, method=method)
-    learner = Learner(network, recipe, settings, torch.device("cpu"))
+    learner = Trainer(network, recipe, settings, torch.device("cpu"))
     outputs = []
     network.backbone.register_forward_hook(lambda *call: outputs.append(call[-1].detach()))
     loss = learner.train_epoch(TrainingBatches(ROWS, PIXELS.__getitem__, recipe, settings))

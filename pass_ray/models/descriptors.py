@@ -1,0 +1,28 @@
+"""How a patch becomes a feature vector, as plain data that a model stores."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from pass_ray.models.backbone_spec import BackboneSpec
+
+
+@dataclass(frozen=True, kw_only=True)
+class MclbpDescriptor:
+    """Histograms of grey texture, which need no torch."""
+
+    kind: Literal["mclbp"] = "mclbp"
+    pooling: str = "sum"
+    denoiser: str = "builtin"
+
+
+@dataclass(frozen=True, kw_only=True)
+class EncoderDescriptor:
+    """A frozen network, which sees a full-size patch at `size` px a side."""
+
+    kind: Literal["encoder"] = "encoder"
+    backbone: BackboneSpec
+    size: int
+    denoiser: str = "builtin"
+
+
+Descriptor = MclbpDescriptor | EncoderDescriptor
