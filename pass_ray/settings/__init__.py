@@ -2,11 +2,12 @@
 
 from pass_ray.settings.common import DeviceOptions, RunOptions
 from pass_ray.settings.data import DataSettings
-from pass_ray.settings.features import FeatureSettings, TransferSettings
+from pass_ray.settings.features import FeatureSettings
 from pass_ray.settings.predict import PredictSettings
 from pass_ray.settings.slides import CheckSettings, TileSettings
 from pass_ray.settings.synth import SynthSettings
 from pass_ray.settings.train import SweepSettings, TrainOptions, TrainSettings
+from pass_ray.settings.transfer import TransferSettings
 
 __all__ = [
     "CheckSettings",

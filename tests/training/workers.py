@@ -1,4 +1,4 @@
-"""`python -m tests.training.workers FOLDER N` trains each case alone, and then on N gloo workers."""
+"""`python -m tests.training.workers FOLDER N` trains each case alone, then on N gloo workers."""
 
 import sys
 from pathlib import Path
