@@ -1,12 +1,13 @@
 """Every use of a name or a variable that Ray does not document.
 
-tests/pipelines/test_ray_internals.py fails if Ray changes one. They are why its version is pinned.
+tests/runtime/test_ray_internals.py fails if Ray changes one. They are why its version is pinned.
 """
 
 import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from typing import Any
 
 import psutil
@@ -29,14 +30,20 @@ _REMOTE_EXIT_SECONDS = 1  # A process on another node can't be watched, so it is
 @contextmanager
 def loopback_only() -> Iterator[None]:
     """Ray read LOOPBACK_ONLY on import, which a user's program may have done long before."""
-    from ray._private import ray_constants
-
-    before = ray_constants.ENABLE_RAY_CLUSTER
-    ray_constants.ENABLE_RAY_CLUSTER = False
+    constants: Any = import_module("ray._private.ray_constants")
+    before = constants.ENABLE_RAY_CLUSTER
+    constants.ENABLE_RAY_CLUSTER = False
     try:
         yield
     finally:
-        ray_constants.ENABLE_RAY_CLUSTER = before
+        constants.ENABLE_RAY_CLUSTER = before
+
+
+def data_parallel_trainer() -> Any:
+    """The class under `TorchTrainer`. Ray exports only that one, whose module imports torch."""
+    from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+
+    return DataParallelTrainer
 
 
 def autoscaler_node_types() -> list[Any]:
