@@ -45,8 +45,15 @@ def read_job_rows(out: str) -> pd.DataFrame:
         source = parquet.ParquetFile(file)
         table = source.read([name for name in source.schema_arrow.names if name != "regions"])
     rows: pd.DataFrame = table.to_pandas(ignore_metadata=True)
+    moved = locate_sources(out, record)
+    return rows.assign(path=rows["path"].map(moved).fillna(rows["path"])) if moved else rows
+
+
+def locate_sources(out: str, record: Record) -> dict[str, str]:
+    """The new path of each of a job's inputs that has moved. Raises InputError if any changed."""
     if record["format_version"] == 1:
-        moved, changed = _check_format1(out) if "box_size" in rows else ({}, [])
+        holds_boxes = record["job"] == "tile" and not record["settings"]["export"]
+        moved, changed = _check_format1(out) if holds_boxes else ({}, [])
     else:
         moved, changed = _check(out, record)
     require(
@@ -54,7 +61,7 @@ def read_job_rows(out: str) -> pd.DataFrame:
         f"{name_some(changed, 3)} changed after {out} was made, so its tiles are out of date. "
         f"Run that `pass-ray {record['job']}` command again. It redoes only what has changed.",
     )
-    return rows.assign(path=rows["path"].map(moved).fillna(rows["path"])) if moved else rows
+    return moved
 
 
 def describe_file(path: str) -> dict[str, Any] | None:
