@@ -35,7 +35,7 @@ _pinned: list[TextIO] = []
 
 
 @contextmanager
-def speaking_to(stream: TextIO) -> Iterator[None]:
+def messages_to(stream: TextIO) -> Iterator[None]:
     """Keep our messages going to `stream` while `sys.stdout` leads elsewhere."""
     _pinned.append(stream)
     try:

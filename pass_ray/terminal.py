@@ -8,7 +8,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 
-from pass_ray.messages import InputError, JobError, say, speaking_to
+from pass_ray.messages import InputError, JobError, messages_to, say
 
 
 @contextmanager
@@ -35,7 +35,7 @@ def _other_output_to_log() -> Iterator[None]:
         keep = False
         try:
             hidden = open(2, "w", 1, closefd=False)  # noqa: SIM115  Loggers may hold on to it.
-            with speaking_to(sys.stdout), redirect_stdout(hidden), redirect_stderr(hidden):
+            with messages_to(sys.stdout), redirect_stdout(hidden), redirect_stderr(hidden):
                 yield
         except Exception as error:
             if keep := not isinstance(error, (InputError, JobError, OSError)):

@@ -17,7 +17,7 @@ from pass_ray.data.tables import Table, is_label_table, read_table, require_chos
 from pass_ray.io import storage
 from pass_ray.io.images import IMAGE_SUFFIXES
 from pass_ray.io.names import TRAIN
-from pass_ray.io.rows import TEXT_COLUMNS, places
+from pass_ray.io.rows import TEXT_COLUMNS, has_boxes, places
 from pass_ray.messages import InputError, counted, name_some, require, say
 from pass_ray.settings.data import DataSettings
 
@@ -89,7 +89,7 @@ def _table_manifest(table: Table, settings: DataSettings) -> pd.DataFrame:
     require_chosen_columns(settings, table)
     rows = table.rows.assign(id=table.rows.get("id", table.rows["path"]), path=find_files(table))
     rows = _normalise(rows.assign(group=find_groups(rows, settings)), table.folder, table.name)
-    if "box_size" not in rows:
+    if not has_boxes(rows):
         _refuse_slides(rows["path"], table.name)
     table.say_columns()
     return rows

@@ -31,6 +31,11 @@ def is_box(rows: pd.DataFrame) -> pd.Series:
     return rows["box_size"].notna() if "box_size" in rows else pd.Series(False, rows.index)
 
 
+def has_boxes(rows: pd.DataFrame) -> bool:
+    """Whether any row is a box in a slide."""
+    return bool(is_box(rows).any())
+
+
 def capped(strata: pd.Series, most: int | None, rng: np.random.Generator) -> np.ndarray:
     """A mask of at most `most` rows, drawn at random, for each value of `strata`. None is all."""
     if most is None:

@@ -15,7 +15,7 @@ from pass_ray.io.cache import local_copy
 from pass_ray.io.images import Size, UnreadableError, resize
 from pass_ray.io.slide_readers.formats import open_slide_file
 from pass_ray.io.slide_readers.regions import READ_ERRORS, ReaderName
-from pass_ray.io.slide_readers.remote import open_in_parts
+from pass_ray.io.slide_readers.remote import open_by_ranges
 from pass_ray.messages import require
 
 LEVEL_TOLERANCE = 0.05  # A level this near the scale asked for is used as it is.
@@ -26,15 +26,17 @@ _DAMAGED_TINT = (150, 100, 160)  # Counts as tissue, so that the loss is counted
 _default_reader: ReaderName = "auto"
 
 
-def use_reader(name: ReaderName) -> None:
-    """Choose the reader of every slide that this process opens from now on.
+def use_reader(name: ReaderName) -> ReaderName:
+    """Choose the reader of every slide that this process opens from now on, and return the last.
 
     A slide that the chosen reader would refuse or misread is read as "auto" reads it.
     Raises InputError for an unknown name, or for "cucim" when it is not installed.
     """
     global _default_reader
     _require_reader(name)
+    previous = _default_reader
     _default_reader = name
+    return previous
 
 
 def _require_reader(name: ReaderName) -> None:
@@ -43,6 +45,16 @@ def _require_reader(name: ReaderName) -> None:
         name != "cucim" or find_spec("cucim"),
         "--reader cucim needs cuCIM. Run `pip install 'pass-ray[cucim]'`, or leave --reader out.",
     )
+
+
+def needs_copy(path: str) -> bool:
+    """Whether this slide is in object storage, and can be read only from a copy of all of it."""
+    if not storage.is_remote(path):
+        return False
+    try:
+        return _default_reader != "auto" or open_by_ranges(path) is None
+    except FileNotFoundError:
+        return False
 
 
 def open_slide(path: str) -> "Slide":
@@ -96,7 +108,7 @@ class Slide:
         if not storage.exists(path):
             raise UnreadableError("no such file")
         reader = reader or _default_reader
-        file = open_in_parts(path) if storage.is_remote(path) and reader == "auto" else None
+        file = open_by_ranges(path) if storage.is_remote(path) and reader == "auto" else None
         file = file or open_slide_file(local_copy(path), reader)
         self.sizes = file.sizes
         self.downsamples = file.downsamples

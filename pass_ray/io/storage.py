@@ -171,11 +171,8 @@ def after_move(path: str, old_folder: str, new_folder: str) -> list[str]:
     return [path] if moved.startswith(".") else [scheme + separator + moved, path]
 
 
-def read_ahead(read: Callable[[str], Item], names: Iterable[str], folder: str) -> Iterator[Item]:
-    """`map`, with several requests under way at once if `folder` is remote."""
-    if not is_remote(folder):
-        yield from map(read, names)
-        return
+def read_ahead(read: Callable[[str], Item], names: Iterable[str]) -> Iterator[Item]:
+    """`map`, with several reads under way at once, which hides a network's latency."""
     with ThreadPoolExecutor(_READS_AHEAD) as threads:
         ahead = deque[Future[Item]]()
         for each in names:

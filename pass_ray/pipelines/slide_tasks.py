@@ -14,7 +14,7 @@ from pass_ray.runs.fingerprints import Inputs, digest
 from pass_ray.runs.shards import Shard, ShardStore
 from pass_ray.settings.slides import TileSettings
 from pass_ray.tiling.cohort import SlideEntry
-from pass_ray.tiling.grid import TILE_SCHEMA, TiledSlide, survey
+from pass_ray.tiling.grid import TILE_SCHEMA, TiledSlide, find_tiles
 
 _PIXELS_PER_TASK = 512 * 256 * 256
 _MOST_TILES_PER_TASK = 2048
@@ -53,7 +53,7 @@ def tile_slide(
     }
     try:
         with decoding(entry.path):
-            found = survey(entry, settings, use_truth=use_truth)
+            found = find_tiles(entry, settings, use_truth=use_truth)
     except UnreadableError as error:
         failed = {**record, "status": "failed", "reason": str(error)}
         return Shard(rejected={entry.path: str(error)}, records=[failed], retry=True), None

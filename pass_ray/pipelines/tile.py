@@ -12,12 +12,11 @@ from pass_ray.io import storage
 from pass_ray.io.csv_files import write_csv
 from pass_ray.io.images import encode
 from pass_ray.io.names import file_name
-from pass_ray.messages import counted, tally
+from pass_ray.messages import tally
+from pass_ray.pipelines.slide_stages import complete_tiles
 from pass_ray.pipelines.slide_tasks import (
     TileRange,
     by_key,
-    ranges_by_slide,
-    tile_ranges,
     tile_slide,
 )
 from pass_ray.runs.fingerprints import Inputs
@@ -39,6 +38,7 @@ from pass_ray.settings import RunOptions, TileSettings
 from pass_ray.tiling.cohort import SlideEntry, read_cohort
 from pass_ray.tiling.grid import SLIDES_FILE, TILE_SCHEMA
 from pass_ray.tiling.overview import draw_overview
+from pass_ray.tiling.tile_labels import outline_notes
 
 _EXPORTED_SCHEMA = TILE_SCHEMA.remove(TILE_SCHEMA.get_field_index("box_size"))
 
@@ -83,11 +83,11 @@ def tile(
         results = run.result_shards(list(tasks), MANIFEST_FILE)
         if pending := results.pending():
             with connect(options, run, [tasks[key].path for key in pending]) as session:
-                tiled = run.shards("tiled", pending) if settings.export else results
-                tiler = _SlideTiler(settings, run.staging)
-                complete_shards(tiler, tasks, tiled, session, "Finding tissue")
                 if settings.export:
-                    _export(run, tiled, results, settings, session)
+                    _tile_and_export(run, tasks, results, settings, session)
+                else:
+                    tiler = _SlideTiler(settings, run.staging)
+                    complete_shards(tiler, tasks, results, session, "Finding tissue")
         schema = _EXPORTED_SCHEMA if settings.export else TILE_SCHEMA
         _conclude(run, results.merge_into(run.path(MANIFEST_FILE), schema))
         return run.report(SLIDES_FILE)
@@ -130,20 +130,30 @@ class _TileExporter:
         return shard
 
 
-def _export(
-    run: Run, tiled: ShardStore, results: ShardStore, settings: TileSettings, session: Session
+def _tile_and_export(
+    run: Run,
+    slides: dict[str, SlideEntry],
+    results: ShardStore,
+    settings: TileSettings,
+    session: Session,
 ) -> None:
-    """Write the images of the slides in `tiled`, and then each slide's shard of `results`."""
-    slides = {key: Shard.from_notes(pa.table({}), shard.notes()) for key, shard in tiled.items()}
-    ranges = tile_ranges({key: slides[key].records[0] for key in slides}, settings.tile_size)
-    exporter = _TileExporter(ShardStore(tiled.folder), run.staging, str(settings.export))
-    complete_shards(exporter, ranges, run.shards("exported", list(ranges)), session, "Exporting")
-    keys = ranges_by_slide(ranges)
-    for key, slide in slides.items():
-        exported = run.shards("exported", keys.get(key, [])).gather(_EXPORTED_SCHEMA)
-        slide.counts.clear()  # The tiles that were written count, and not those that were found.
-        exported.add_notes(slide)
-        results.write(key, exported)
+    """Write the images of each slide that `results` lacks, and then its shard."""
+    tiled = run.shards("tiled", results.pending())
+    exported = complete_tiles(
+        _SlideTiler(settings, run.staging),
+        _TileExporter(ShardStore(tiled.folder), run.staging, str(settings.export)),
+        slides,
+        tiled,
+        run.shards("exported", []).folder,
+        settings.tile_size,
+        session,
+        "Exporting",
+    )
+    for key, found in tiled.each_notes():
+        shard = exported[key].gather(_EXPORTED_SCHEMA)
+        found.counts.clear()  # The tiles that were written count, and not those that were found.
+        shard.add_notes(found)
+        results.write(key, shard)
 
 
 def _conclude(run: Run, found: Shard) -> None:
@@ -160,7 +170,5 @@ def _conclude(run: Run, found: Shard) -> None:
         "damaged_tiles": len(found.rejected) - statuses["failed"],
     }
     named = tally({name or "unlabelled": count for name, count in classes.items()})
-    summary = f"Tiles: {named or 'none'}.\nSlides: {tally(statuses)}."
-    if strays := sum(record.get("strays", 0) for record in found.records):
-        summary += f" Ignored {counted(strays, 'stray annotation')} with no area."
-    run.finish(counts, found.rejected, summary)
+    lines = [f"Tiles: {named or 'none'}.", f"Slides: {tally(statuses)}."]
+    run.finish(counts, found.rejected, "\n".join([*lines, *outline_notes(found.records)]))

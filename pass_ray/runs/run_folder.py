@@ -123,8 +123,8 @@ class Run:
         }
         shards = {}
         if self._results:
-            for key, shard in self._results.items():
-                shards[key] = {"rows": len(shard.rows), **shard.notes()}
+            for key, shard in self._results.each_notes():
+                shards[key] = {"rows": shard.row_count, **shard.notes()}
                 results |= shard.files
                 retry |= shard.retry
         self.record.update(

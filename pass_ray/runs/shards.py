@@ -14,7 +14,8 @@ from pyarrow import parquet
 from pass_ray.io import storage
 from pass_ray.runs.inventory import checksum
 
-_ROW_GROUP_BYTES = 32 << 20
+_NOTES = ("rejected", "counts", "records", "files", "retry")
+_ROW_GROUP_BYTES = 4 << 20  # A worker that needs one slide's rows decodes little else.
 
 
 @dataclass
@@ -30,6 +31,8 @@ class Shard:
     """The checksum of each result file that it wrote, by its path from OUT."""
     retry: bool = False
     """Whether it failed in a way that a later run should try again."""
+    row_count: int = 0
+    """How many rows it has in its store. Only `ShardStore.read_notes` sets this."""
 
     def write_file(self, staging: str, name: str, content: bytes) -> None:
         storage.write_bytes(storage.join(staging, name), content)
@@ -45,7 +48,7 @@ class Shard:
 
     def notes(self) -> dict[str, Any]:
         """All but the rows, as JSON can hold it."""
-        return {name: value for name, value in vars(self).items() if value and name != "rows"}
+        return {name: getattr(self, name) for name in _NOTES if getattr(self, name)}
 
     @classmethod
     def from_notes(cls, rows: pa.Table, notes: Mapping[str, Any]) -> "Shard":
@@ -65,7 +68,8 @@ class ShardStore:
         return [key for key in self.keys if f"{key}.arrow" not in present]
 
     def write(self, key: str, shard: Shard) -> None:
-        rows = shard.rows.replace_schema_metadata({"notes": json.dumps(shard.notes())})
+        metadata = {"notes": json.dumps(shard.notes()), "rows": str(len(shard.rows))}
+        rows = shard.rows.replace_schema_metadata(metadata)
         with (
             storage.writing(self._path(key)) as partial,
             pa.ipc.new_file(partial, rows.schema) as writer,
@@ -73,24 +77,36 @@ class ShardStore:
             writer.write_table(rows)
 
     def read(self, key: str) -> Shard:
-        rows = pa.ipc.open_file(storage.read_bytes(self._path(key))).read_all()
+        rows = pa.ipc.open_file(pa.py_buffer(storage.read_bytes(self._path(key)))).read_all()
         notes = json.loads(rows.schema.metadata[b"notes"])
         return Shard.from_notes(rows.replace_schema_metadata(), notes)
+
+    def read_notes(self, key: str) -> Shard:
+        """A shard without its rows, which are not fetched."""
+        with storage.open_file(self._path(key)) as file:
+            metadata = pa.ipc.open_file(file).schema.metadata
+        shard = Shard.from_notes(pa.table({}), json.loads(metadata[b"notes"]))
+        shard.row_count = int(metadata[b"rows"])
+        return shard
 
     def slice(self, key: str, start: int, length: int) -> pd.DataFrame:
         rows: pd.DataFrame = _last_read(self, key).slice(start, length).to_pandas()
         return rows
 
     def __iter__(self) -> Iterator[Shard]:
-        return storage.read_ahead(self.read, self.keys, self.folder)
+        return storage.read_ahead(self.read, self.keys)
 
     def items(self) -> Iterator[tuple[str, Shard]]:
         return zip(self.keys, self, strict=True)
 
+    def each_notes(self) -> Iterator[tuple[str, Shard]]:
+        """`items`, without the shards' rows."""
+        return zip(self.keys, storage.read_ahead(self.read_notes, self.keys), strict=True)
+
     def notes(self) -> Shard:
         """The sum of all notes, without rows."""
         total = Shard()
-        for shard in self:
+        for _, shard in self.each_notes():
             total.add_notes(shard)
         return total
 

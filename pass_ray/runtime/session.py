@@ -48,6 +48,10 @@ def connect(
         url = stack.enter_context(_ray.use(lambda: _running_ray(options, dashboard)))
         if not options.verbose:
             stack.enter_context(_quiet.use(_errors_only))
+        if options.reader != "auto":
+            from pass_ray.io.slide import use_reader
+
+            stack.callback(use_reader, use_reader(options.reader))
         yield Session(options, stack.enter_context(probing(run, pd.Series(inputs).array)), url)
 
 

@@ -16,6 +16,7 @@ from pass_ray.data.slide_kinds import PICTURE_SUFFIXES, PIXEL_SUFFIXES, SLIDE_SU
 from pass_ray.data.tables import Table, is_label_table, read_table
 from pass_ray.io import storage
 from pass_ray.io.names import keyword
+from pass_ray.io.rows import has_boxes
 from pass_ray.messages import counted, name_some, require, say
 from pass_ray.settings.data import DataSettings
 
@@ -32,7 +33,7 @@ def holds_slides(source: str | pd.DataFrame, settings: DataSettings = DataSettin
         if source.lower().endswith(PIXEL_SUFFIXES):
             return are_slides(pd.Series([source]))
     table = read_table(source, settings)
-    if "box_size" in table.rows:
+    if has_boxes(table.rows):
         return False
     return are_slides(absolute_paths(find_files(table), table.folder))
 

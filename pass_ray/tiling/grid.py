@@ -52,7 +52,7 @@ class TiledSlide:
     """The pen and coverslip edge that were left out of `tissue`."""
 
 
-def survey(entry: SlideEntry, settings: TileSettings, *, use_truth: bool = True) -> TiledSlide:
+def find_tiles(entry: SlideEntry, settings: TileSettings, *, use_truth: bool = True) -> TiledSlide:
     """Find a slide's tissue, cut it into tiles, and label them.
 
     Args:

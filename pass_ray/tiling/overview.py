@@ -76,23 +76,23 @@ class Canvas:
         return np.asarray(picture)
 
 
-def draw_overview(slide: str, survey: TiledSlide) -> np.ndarray:
+def draw_overview(slide: str, tiled: TiledSlide) -> np.ndarray:
     """An RGB picture of a slide's tissue, artefacts, outlines and kept tiles, under its name."""
-    canvas = Canvas(survey.thumbnail, survey.bounds)
-    tiles = survey.tiles
-    names = sorted({*tiles["label"], *survey.areas})
+    canvas = Canvas(tiled.thumbnail, tiled.bounds)
+    tiles = tiled.tiles
+    names = sorted({*tiles["label"], *tiled.areas})
     colours = {
         name: _FIXED.get(name, _SPARE[index % len(_SPARE)]) for index, name in enumerate(names)
     }
     if len(tiles):
         tints = np.array([colours[label] for label in tiles["label"]])
         canvas.tint(tiles[["x", "y"]].to_numpy(), tiles["extent"][0], tints, 0.4)
-    canvas.outline_mask(survey.tissue, COLOURS[2])
+    canvas.outline_mask(tiled.tissue, COLOURS[2])
     legend = [("tissue", COLOURS[2], True)]
-    if survey.artefacts.any():
-        canvas.outline_mask(survey.artefacts, _LEFT_OUT, hatched=True)
+    if tiled.artefacts.any():
+        canvas.outline_mask(tiled.artefacts, _LEFT_OUT, hatched=True)
         legend.append(("pen or coverslip edge: left out", _LEFT_OUT, False))
-    for name, area in survey.areas.items():
+    for name, area in tiled.areas.items():
         red, green, blue = (channel * 2 // 3 for channel in colours[name])
         canvas.outline(area, (red, green, blue))
         legend.append((f"{name} outline", (red, green, blue), True))

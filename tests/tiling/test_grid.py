@@ -10,7 +10,7 @@ from pass_ray.inference.lesions import find_lesions
 from pass_ray.io.images import UnreadableError
 from pass_ray.io.slide import open_slide
 from pass_ray.tiling.cohort import read_cohort
-from pass_ray.tiling.grid import survey
+from pass_ray.tiling.grid import find_tiles
 from tests.making import crop, save
 from tests.slides import GLASS, feature, geojson, pyramid, tissue_of
 
@@ -18,7 +18,7 @@ from tests.slides import GLASS, feature, geojson, pyramid, tissue_of
 def tiles_of(path, **settings):
     settings = TileSettings(**settings)
     (entry,) = read_cohort(str(path), settings)
-    return survey(entry, settings).tiles
+    return find_tiles(entry, settings).tiles
 
 
 def places(tiles):

@@ -14,7 +14,7 @@ from pass_ray.kernels.artefacts import artefact_mask
 from pass_ray.kernels.tissue import glass_colour, tissue_mask
 from pass_ray.reports.drawing import COLOURS
 from pass_ray.tiling.cohort import read_cohort
-from pass_ray.tiling.grid import survey
+from pass_ray.tiling.grid import find_tiles
 from pass_ray.tiling.overview import draw_overview
 from pass_ray.tiling.slide_tissue import find_tissue
 from tests.slides import GLASS, feature, geojson, pyramid, tissue_of
@@ -36,7 +36,7 @@ INKS = {
 def tiled(path, use_truth=True, **settings):
     settings = TileSettings(**settings)
     (entry,) = read_cohort(str(path), settings)
-    return survey(entry, settings, use_truth=use_truth)
+    return find_tiles(entry, settings, use_truth=use_truth)
 
 
 def slide_with_tissue(glass=GLASS):

@@ -28,7 +28,7 @@ _SUFFIXES = (".svs", ".tif", ".tiff", ".btf", ".tf2", ".tf8", ".qptiff")
 _OTHER_SCANNERS = re.compile("MedScan|Huron|Argos|Ventana|iScan|leica-microsystems", re.IGNORECASE)
 
 
-def open_in_parts(path: str) -> SlideFile | None:
+def open_by_ranges(path: str) -> SlideFile | None:
     """The slide exactly as its local copy would open, or None if that copy is needed."""
     if not path.lower().endswith(_SUFFIXES):
         return None
