@@ -15,7 +15,7 @@ from pass_ray.runs.crash_guard import decoding
 
 Row = Mapping[Any, Any]
 Result = TypeVar("Result")
-_PIXEL_COLUMNS = ("path", "x", "y", "extent", "box_size")
+PIXEL_COLUMNS = ("path", "x", "y", "extent", "box_size")
 _MAX_FILE_BYTES = 1 << 30
 
 
@@ -38,7 +38,7 @@ def read_rows(
 
     Boxes are read together, from the coarsest level of the pyramid that gives `size`.
     """
-    records = rows[[name for name in _PIXEL_COLUMNS if name in rows]].to_dict("records")
+    records = rows[[name for name in PIXEL_COLUMNS if name in rows]].to_dict("records")
     found: dict[int, np.ndarray | UnreadableError] = {}
     slides: dict[tuple, list[int]] = {}
     for index, row in enumerate(records):
@@ -67,24 +67,29 @@ def scaled(size: Size, downsample: int) -> Size:
 def read_scales(
     rows: pd.DataFrame, size: Size, downsamples: Sequence[int]
 ) -> tuple[pd.DataFrame, dict[int, list[np.ndarray]], dict[str, str]]:
-    """`read_rows` at each downsample of `size`: a file is read once, and a box from the pyramid."""
-    if not is_box(rows).any():
-        rows, images, rejected = read_rows(rows, size)
-        return (
-            rows,
-            {d: [resize(image, scaled(size, d)) for image in images] for d in downsamples},
-            rejected,
-        )
-    by_row, rejected = {}, {}
-    for downsample in downsamples:
-        rows, images, lost = read_rows(rows, scaled(size, downsample))
-        by_row[downsample] = dict(zip(rows.index, images, strict=True))
+    """`read_rows` at each downsample of `size`.
+
+    A file is decoded once, and resized from its own size to each. A box comes from the pyramid.
+    """
+    sizes = {downsample: scaled(size, downsample) for downsample in downsamples}
+    found: dict[int, dict[object, np.ndarray]] = {downsample: {} for downsample in sizes}
+    rejected = {}
+    for index, path in rows["path"][~is_box(rows)].items():
+        try:
+            image = read_patch({"path": path})
+        except UnreadableError as error:
+            rejected[path] = str(error)
+            continue
+        for downsample, wanted in sizes.items():
+            found[downsample][index] = resize(image, wanted)
+    boxes = rows[is_box(rows)]
+    for downsample, wanted in sizes.items():
+        boxes, images, lost = read_rows(boxes, wanted)
+        found[downsample].update(zip(boxes.index, images, strict=True))
         rejected |= lost
-    return (
-        rows,
-        {d: [found[index] for index in rows.index] for d, found in by_row.items()},
-        rejected,
-    )
+    rows = rows[rows.index.isin(list(found[downsamples[-1]]))]
+    by_scale = {scale: [read[index] for index in rows.index] for scale, read in found.items()}
+    return rows, by_scale, rejected
 
 
 def _is_box(row: Row) -> bool:

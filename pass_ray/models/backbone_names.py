@@ -10,8 +10,9 @@ import timm
 from pass_ray.io import storage
 from pass_ray.messages import InputError, require, require_extra
 from pass_ray.models.backbone_spec import BackboneSpec
-from pass_ray.models.hub import FOLDER, HUB, published_fields
+from pass_ray.models.hub import published_fields
 from pass_ray.models.presets import PRESETS, find_preset
+from pass_ray.models.weight_files import FOLDER, HUB
 
 _CLASSIC_WEIGHTS = {"resnet50": "resnet50.tv_in1k"}  # The paper's, not timm's later default.
 _REPOSITORY = re.compile(r"\w[\w.-]*/[\w.-]+(@.+)?")

@@ -23,6 +23,10 @@ class EncoderDescriptor:
     backbone: BackboneSpec
     size: int
     denoiser: str = "builtin"
+    turns: int = 1
+    """The vector is the mean over this many of the square's symmetries: 1, 4 turns, or all 8."""
+    full_precision: bool = False
+    """Whether pixels are resized as floats, and `--precision auto` is float32, as in format 1."""
 
 
 Descriptor = MclbpDescriptor | EncoderDescriptor

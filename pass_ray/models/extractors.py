@@ -1,4 +1,4 @@
-"""Patches to feature vectors, by the same code for a study and for a saved detector."""
+"""Patches to feature vectors, by the same code for stored features and for a saved model."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -22,10 +22,23 @@ _OPPONENT = (np.array([[1, 1, 1], [1, 0, -1], [1, -2, 1]]) / np.sqrt([[3], [2], 
 
 
 class FeatureExtractor:
-    """Computes a `descriptor`. For an encoder, `tensors` are its weights."""
+    """Computes a descriptor.
+
+    Args:
+        descriptor: What to compute.
+        tensors: An encoder's weights. Methods that give no features need none.
+        device: "cpu" or "cuda".
+        precision: As for `Engine`.
+        batch_size: Likewise.
+    """
 
     def __init__(
-        self, descriptor: Descriptor, tensors: dict[str, np.ndarray], device: str = "cpu"
+        self,
+        descriptor: Descriptor,
+        tensors: dict[str, np.ndarray],
+        device: str = "cpu",
+        precision: str = "auto",
+        batch_size: int | None = None,
     ) -> None:
         self._descriptor = descriptor
         self._tensors = tensors
@@ -57,22 +70,46 @@ class FeatureExtractor:
 
         return bm3d.bm3d(pixels, sigma).astype(np.float32) if np.ptp(pixels) else pixels
 
-    def __call__(self, images: Sequence[np.ndarray], view: View) -> np.ndarray:
-        """(N, D) float32 features for one or more results of `pixels` or `noisy`."""
-        if view.denoised:
-            images = [self.denoised(image, view.sigma) for image in images]
-        if isinstance(self._descriptor, MclbpDescriptor):
-            return np.stack([mclbp(image, self._descriptor.pooling) for image in images])
-        size = self._encoder.input_size(scaled((self._descriptor.size,) * 2, view.downsample))
+    def encode(self, images: Sequence[np.ndarray], view: View = View(1)) -> np.ndarray:
+        """The features that a job stores for these patches.
+
+        Args:
+            images: One or more grey or RGB patches, each `view.downsample` times smaller than
+                full size: uint8, or floats from 0 to 1. Any noise is already in them.
+            view: Their scale, and whether noise of `view.sigma` is to be removed.
+
+        Returns:
+            An (N, D) float32 array.
+        """
+        descriptor = self._descriptor
+        if isinstance(descriptor, MclbpDescriptor):
+            greys = (self._cleaned(image, view) for image in images)
+            return np.stack([mclbp(grey, descriptor.pooling) for grey in greys])
+        size = self._encoder.input_size(scaled((descriptor.size,) * 2, view.downsample))
         step, found = self._encoder.batch_size(size), []
         for start in range(0, len(images), step):
-            smoothly = cv2.INTER_CUBIC if size[0] > images[0].shape[1] else cv2.INTER_AREA
-            batch = [
-                cv2.resize(image, size, interpolation=smoothly)
-                for image in images[start : start + step]
-            ]
-            found.append(self._encoder.outputs(255 * np.stack(batch)).cpu().numpy())
+            batch = np.stack([self._input(image, view, size) for image in images[start:][:step]])
+            turned = (
+                np.ascontiguousarray(np.rot90(batch[:, :, :: 1 - 2 * (turn // 4)], turn, (1, 2)))
+                for turn in range(descriptor.turns)
+            )
+            found.append(np.mean([self._encoder.outputs(each).cpu().numpy() for each in turned], 0))
         return np.concatenate(found)
+
+    __call__ = encode
+
+    def _cleaned(self, image: np.ndarray, view: View) -> np.ndarray:
+        pixels = self.pixels(image)
+        return self.denoised(pixels, view.sigma) if view.denoised else pixels
+
+    def _input(self, image: np.ndarray, view: View, size: tuple[int, int]) -> np.ndarray:
+        """What the network takes: levels from 0 to 255, which are floats unless they were uint8."""
+        assert isinstance(self._descriptor, EncoderDescriptor)
+        smoothly = cv2.INTER_CUBIC if size[0] > image.shape[1] else cv2.INTER_AREA
+        is_rgb_bytes = image.dtype == np.uint8 and image.ndim == 3
+        if is_rgb_bytes and not (view.denoised or self._descriptor.full_precision):
+            return cv2.resize(image, size, interpolation=smoothly)
+        return 255 * cv2.resize(self._cleaned(image, view), size, interpolation=smoothly)
 
     def for_learning(self, features: np.ndarray) -> np.ndarray:
         """In place. Square roots make distances between histograms Hellinger distances."""

@@ -11,8 +11,8 @@ from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 
 from pass_ray.io import storage
 from pass_ray.messages import InputError, require
+from pass_ray.models.weight_files import FOLDER, HUB
 
-HUB, FOLDER = "hf-hub:", "local-dir:"
 _NO_ACCESS = (401, 403)
 _NOT_FOUND = 404
 

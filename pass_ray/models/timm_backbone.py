@@ -46,6 +46,10 @@ def build_timm(
     options = {**_arguments(spec), "num_classes": 0 if joined else classes}
     sizing, fixed_size = _sizing(spec, options, size, encoder=not classes)
     model = create_with_weights(spec, options | sizing, weights)
+    require(
+        not joined or getattr(model, "cls_token", None) is not None,
+        f"{spec.name} has no class token, so it can't be pooled as class+mean.",
+    )
     return ClassAndMeanToken(model, classes) if joined else model, fixed_size
 
 

@@ -13,7 +13,8 @@ from pass_ray.io import storage
 from pass_ray.messages import InputError, require
 from pass_ray.models.backbone_spec import BackboneSpec
 from pass_ray.models.checkpoints import Tensors, read_checkpoint, require_fit
-from pass_ray.models.hub import FOLDER, HUB, explaining_downloads
+from pass_ray.models.hub import explaining_downloads
+from pass_ray.models.weight_files import FOLDER, HUB
 
 _WEIGHTS_SUFFIXES = (".safetensors", ".bin", ".pth", ".pt")  # In order of preference.
 

@@ -7,7 +7,7 @@ and would starve on a small machine.
 import pickle
 import tempfile
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -65,7 +65,7 @@ def map_tasks(
     session: Session,
     title: str,
     gpu: bool = False,
-) -> Iterator[Outcome]:
+) -> Generator[Outcome, None, None]:
     """`work(task)` for every task, in any order. Each actor has its own copy of `work`.
 
     The pool starts with what is up, at least one actor, and grows and shrinks with the cluster.
@@ -130,7 +130,7 @@ def complete_shards(
     """Do the task of each key that has no shard in `store` yet. A task may run twice."""
     pending = [(key, tasks[key]) for key in store.pending()]
     saving = _SavingShards(work, ShardStore(store.folder))
-    with closing(map_tasks(saving, pending, session, title, gpu)) as outcomes:  # type: ignore[type-var]
+    with closing(map_tasks(saving, pending, session, title, gpu)) as outcomes:
         for _ in outcomes:
             pass
     return store

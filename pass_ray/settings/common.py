@@ -7,6 +7,7 @@ from pass_ray.messages import require, require_extra
 
 MAX_SIZE = 4096
 MAX_PER_CLASS = 1_000_000
+Precision = Literal["auto", "full", "int8"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +40,24 @@ class DeviceOptions(RunOptions):
 
     device: Literal["auto", "cpu", "gpu"] = "auto"
     """auto gives a neural network GPUs if the cluster has some or can scale to some."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class InferenceOptions(DeviceOptions):
+    """Where a job that applies a neural network runs."""
+
+    batch_size: int | None = None
+    """The most patches that a network takes at once. By default, what suits the device. It shrinks
+    if memory runs out, and does not change the results."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_range(self, "batch_size", 1, 65_536)
+
+
+def batch_size_of(options: RunOptions) -> int | None:
+    """Jobs also take plain DeviceOptions, which leave the batch size to the device."""
+    return options.batch_size if isinstance(options, InferenceOptions) else None
 
 
 def flag(name: str) -> str:

@@ -1,7 +1,14 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from pass_ray.settings.common import MAX_SIZE, require_choices, require_range, require_several
+from pass_ray.messages import require
+from pass_ray.settings.common import (
+    MAX_SIZE,
+    Precision,
+    require_choices,
+    require_range,
+    require_several,
+)
 from pass_ray.settings.data import DataSettings
 
 
@@ -9,8 +16,9 @@ from pass_ray.settings.data import DataSettings
 class DescriptorSettings(DataSettings):
     """How patches become feature vectors."""
 
-    descriptor: str = "mclbp"
-    """mclbp, or any timm model as a frozen encoder."""
+    descriptor: str | None = None
+    """mclbp, or a frozen encoder: a preset such as uni, a timm model, hf-hub:REPOSITORY or
+    local-dir:FOLDER. By default mclbp or, if DATA is the OUT of features, whatever made that."""
     pooling: Literal["sum", "moment", "fourier"] = "sum"
     """How mclbp pools the patterns that a turn exchanges."""
     weights: str = "pretrained"
@@ -22,6 +30,14 @@ class DescriptorSettings(DataSettings):
     """Their standard deviations, likewise."""
     encoder_size: int = 224
     """The side at which an encoder sees a full-size patch. It sees a half-size one at half that."""
+    encoder_pooling: Literal["default", "class+mean"] | None = None
+    """default is a transformer's class token or a CNN's average. class+mean joins the class token
+    to the mean patch token. By default, what the encoder's makers use."""
+    turns: int = 1
+    """Average an encoder's vector over this many of the square's symmetries: 1, 4 or 8."""
+    precision: Precision = "auto"
+    """For an encoder. auto is 16 bits where the hardware has them and the model keeps its results,
+    full is float32, and int8 is faster on CPUs and less exact."""
     size: int | None = None
     """The side of a full-size patch. By default, the commonest in DATA."""
     downsample: tuple[int, ...] = (1, 2, 4)
@@ -34,9 +50,16 @@ class DescriptorSettings(DataSettings):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_choices(self)
-        require_several(self, "downsample", "sigma")
+        require_several(self, "downsample")
         require_range(self, "downsample", 1, 256)
-        require_range(self, "sigma", 0.0, 10.0)
+        if hasattr(self, "sigma"):
+            require_several(self, "sigma")
+            require_range(self, "sigma", 0.0, 10.0)
+        require(self.turns in (1, 4, 8), f"--turns takes 1, 4 or 8, not {self.turns!r}.")
+        require(
+            self.encoder_pooling in (None, "default", "class+mean"),
+            f"--encoder-pooling takes default or class+mean, not {self.encoder_pooling!r}.",
+        )
         require_range(self, "size", 8, MAX_SIZE)
         require_range(self, "encoder_size", 16, 1024)
         require_range(self, "seed", 0, 2**32 - 1)
@@ -46,6 +69,8 @@ class DescriptorSettings(DataSettings):
 class FeatureSettings(DescriptorSettings):
     """What `features` computes."""
 
+    downsample: tuple[int, ...] = (1,)
+    """Scales, as how many times smaller than full size. A slide's tiles come from its pyramid."""
     sigma: tuple[float, ...] = (0.0,)
     """Standard deviations of the Gaussian noise to add at each scale, where white is 1."""
     denoise: bool = False

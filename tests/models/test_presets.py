@@ -1,7 +1,7 @@
 """Each preset against a model built from its publisher's description, one block deep."""
 
 import json
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import numpy as np
 import pytest
@@ -84,7 +84,7 @@ def test_a_timm_preset_is_the_published_model(name, tmp_path, quick_initialisati
         }
         (tmp_path / "config.json").write_text(json.dumps(config))
     spec = resolve_backbone(name, file)
-    assert BackboneSpec.from_dict(json.loads(json.dumps(spec.to_dict()))) == spec
+    assert BackboneSpec(**json.loads(json.dumps(asdict(spec)))) == spec
     network = build(replace(spec, arguments=spec.arguments | {"depth": 1}), 0, (224, 224), file)
     (tmp_path / "model.safetensors").unlink()
 

@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 import traceback
+from dataclasses import asdict, replace
 from types import SimpleNamespace
 
 import huggingface_hub
@@ -140,7 +141,7 @@ def test_a_published_timm_model_is_rebuilt_from_its_spec_alone(tmp_path, monkeyp
     (tmp_path / "config.json").unlink()
     (tmp_path / file).unlink()
 
-    network = build(BackboneSpec.from_dict(spec.to_dict()), 0, (160, 160))
+    network = build(BackboneSpec(**asdict(spec)), 0, (160, 160))
     network.load_state_dict(safetensors.torch.load_file(staged))
     pixels = images((160, 160))
     inputs = torch.tensor((pixels / 255 - GIVEN["mean"]) / GIVEN["std"]).permute(0, 3, 1, 2)
@@ -209,8 +210,8 @@ def test_a_transformers_model_loads_strictly_and_brings_no_code(tmp_path, change
     ],
 )
 def test_an_encoder_says_which_size_it_takes(name, arguments, size, expected):
-    spec = resolve_backbone(name, "random").to_dict() | {"arguments": arguments}
-    network = build(BackboneSpec.from_dict(spec), 0, (size, size))
+    spec = replace(resolve_backbone(name, "random"), arguments=arguments)
+    network = build(spec, 0, (size, size))
     assert network.input_size((56, 40)) == expected
     assert network.outputs(images(expected, 1)).ndim == 2
 

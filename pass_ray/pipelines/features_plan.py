@@ -1,0 +1,164 @@
+"""From settings, and any stored features, to what a job's vectors will be. This needs no Ray."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import pandas as pd
+
+from pass_ray.data.feature_store import View, part_file, slide_file
+from pass_ray.data.patches import scaled
+from pass_ray.data.scale import working_size
+from pass_ray.io.images import Size
+from pass_ray.io.rows import row_batches
+from pass_ray.kernels.mclbp import SMALLEST_SIDE
+from pass_ray.messages import require, require_extra, say
+from pass_ray.models.descriptors import Descriptor, EncoderDescriptor, MclbpDescriptor
+from pass_ray.models.stored_features import FeatureStore
+from pass_ray.models.weight_files import network_files, network_stamp
+from pass_ray.runs.record import read_record
+from pass_ray.settings.common import flag
+from pass_ray.settings.features import DescriptorSettings
+
+_PIXELS_PER_BATCH = 16 << 20
+_FEWEST_ROWS = 8
+_MOST_ROWS = {MclbpDescriptor: 512, EncoderDescriptor: 64}  # Seconds of work, to share out evenly.
+_ROWS_PER_PART = 8192
+_VECTOR_SETTINGS = (
+    *("descriptor", "pooling", "weights", "mean", "std"),
+    *("encoder_size", "encoder_pooling", "turns", "size", "precision"),
+)
+
+
+@dataclass(frozen=True)
+class FeaturePlan:
+    """How vectors are made. `store` holds some that were made in just this way."""
+
+    settings: DescriptorSettings
+    descriptor: Descriptor
+    native_size: Size
+    size: Size
+    store: FeatureStore | None = None
+
+    @property
+    def sources(self) -> list[str]:
+        """The paths that the vectors come from, other than the patches."""
+        if self.store:
+            return [self.store.path]
+        return network_files([self.settings.descriptor], self.settings.weights)
+
+    @property
+    def context(self) -> str:
+        """For `Inputs`: it changes when any of `sources` does."""
+        if self.store:
+            return f" {self.store.fingerprint}"
+        return network_stamp([self.settings.descriptor], self.settings.weights)
+
+    def stored_views(self) -> list[View]:
+        """The store's views, but for those with other noise or another denoiser."""
+        if not self.store:
+            return []
+        config = self.store.config
+        return [
+            view
+            for view in config.views
+            if not view.sigma or config.seed == self.settings.seed
+            if not view.denoised or config.descriptor.denoiser == self.descriptor.denoiser
+        ]
+
+    def batch_rows(self, views: Sequence[View]) -> int:
+        """How many rows make one task."""
+        fitting = _PIXELS_PER_BATCH // (self.size[0] * self.size[1] * len(views))
+        return min(max(fitting, _FEWEST_ROWS), _MOST_ROWS[type(self.descriptor)])
+
+    def require_views(self, views: Sequence[View]) -> None:
+        """Raise InputError if one of `views` can't be computed."""
+        if self.descriptor.denoiser == "bm3d":
+            require_extra("bm3d", "bm3d")
+        if isinstance(self.descriptor, EncoderDescriptor):
+            require_extra("train", "torch", "timm")
+        coarsest = max(view.downsample for view in views)
+        smallest = min(scaled(self.size, coarsest))
+        require(
+            smallest > SMALLEST_SIDE,
+            f"--downsample {coarsest} leaves only {smallest} px a side. Lower it.",
+        )
+
+
+def new_plan(settings: DescriptorSettings, native_size: Size) -> FeaturePlan:
+    """Raises InputError if `settings` name no descriptor that can be had."""
+    settings = replace(settings, descriptor=settings.descriptor or "mclbp")
+    size = working_size(native_size, settings.size)
+    return FeaturePlan(settings, _descriptor(settings), native_size, size)
+
+
+def stored_plan(settings: DescriptorSettings, store: FeatureStore) -> FeaturePlan | None:
+    """The plan that made `store`, or None if `settings` name a descriptor that differs from it.
+
+    Raises:
+        InputError: If `settings` name no descriptor, and yet contradict the store's.
+    """
+    stored = (read_record(store.path) or {})["settings"]
+    defaults = DescriptorSettings()
+    given = {name: getattr(settings, name) for name in _VECTOR_SETTINGS}
+    before = {name: _as_setting(stored[name]) for name in _VECTOR_SETTINGS}
+    agreed = {
+        "size": given["size"] is None or (given["size"],) * 2 == store.config.size,
+        "precision": given["precision"]
+        in ("auto", {"float32": "full"}.get(store.config.precision, store.config.precision)),
+    }
+    differing = [name for name in given if given[name] != before[name] and not agreed.get(name)]
+    if settings.descriptor and differing:
+        name = differing[0]
+        say(f"Not using the features in {store.path}, whose {flag(name)} was {before[name]}.")
+        return None
+    for name in differing:
+        require(
+            given[name] == getattr(defaults, name),
+            f"The features in {store.path} were made with {flag(name)} {before[name]}. Leave "
+            f"{flag(name)} out to use them, or give --descriptor to compute others.",
+        )
+    config = store.config
+    descriptor = replace(config.descriptor, denoiser=settings.denoiser)
+    return FeaturePlan(
+        replace(settings, **before), descriptor, config.native_size, config.size, store
+    )
+
+
+def _as_setting(value: object) -> object:
+    return tuple(value) if isinstance(value, list) else value
+
+
+def _descriptor(settings: DescriptorSettings) -> Descriptor:
+    if settings.descriptor in (None, "mclbp"):
+        require(
+            settings.turns == 1 and settings.encoder_pooling is None,
+            "--turns and --encoder-pooling are for encoders. Name one with --descriptor.",
+        )
+        return MclbpDescriptor(pooling=settings.pooling, denoiser=settings.denoiser)
+    require_extra("train", "torch", "timm")
+    from pass_ray.models.backbone_names import resolve_backbone
+
+    backbone = resolve_backbone(
+        str(settings.descriptor), settings.weights, settings.mean or None, settings.std or None
+    )
+    return EncoderDescriptor(
+        backbone=replace(backbone, pooling=settings.encoder_pooling or backbone.pooling),
+        size=settings.encoder_size,
+        denoiser=settings.denoiser,
+        turns=settings.turns,
+    )
+
+
+def rows_by_file(rows: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """The rows of each file of features, by its path from OUT."""
+    slides = (
+        rows["slide"].astype("str").fillna("") if "slide" in rows else pd.Series("", rows.index)
+    )
+    files = {}
+    for slide, same in rows.groupby(slides, sort=False):
+        if slide:
+            files[slide_file(str(slide))] = same
+        else:
+            parts = row_batches(same, _ROWS_PER_PART)
+            files |= {part_file(number): part for number, part in enumerate(parts)}
+    return files
