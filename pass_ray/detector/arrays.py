@@ -1,16 +1,26 @@
-"""The fitted parts of a detector, which need NumPy alone to run and to save."""
+"""The fitted steps of a detector, which need NumPy alone to run and to save."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import softmax
 
-_ROWS_AT_ONCE = 4096
+from pass_ray.evaluation.operating_point import OperatingPoint
+
+_ROWS_AT_ONCE = 4096  # Bounds the (rows, centres) matrix of similarities.
 
 
 class Affine(NamedTuple):
+    """points @ weights + bias."""
+
     weights: np.ndarray
     bias: np.ndarray
+
+    @classmethod
+    def of_operating_point(cls, point: OperatingPoint) -> "Affine":
+        offsets = np.array(point.offsets, np.float32)
+        return cls(point.scale * np.eye(len(offsets), dtype=np.float32), offsets)
 
     def __call__(self, points: np.ndarray) -> np.ndarray:
         return points @ self.weights + self.bias
@@ -27,20 +37,25 @@ class Affine(NamedTuple):
 
 
 class RbfSvm(NamedTuple):
-    """A score for each class, from RBF similarities to `centres`. Further columns are ignored."""
+    """A score for each class, from radial basis function similarities to `centres`.
+
+    Any columns of the points beyond `rank` are ignored.
+    """
 
     centres: np.ndarray
     gamma: np.ndarray
     combine: Affine
 
+    @property
+    def rank(self) -> int:
+        return self.centres.shape[1]
+
     def __call__(self, points: np.ndarray) -> np.ndarray:
-        lengths, scores = (self.centres**2).sum(1), []
-        for some in np.array_split(
-            points[:, : self.centres.shape[1]], len(points) // _ROWS_AT_ONCE + 1
-        ):
-            exponents = (
-                2 * some @ self.centres.T - lengths - (some**2).sum(1, keepdims=True)
-            ) * self.gamma
+        squared_norms = (self.centres**2).sum(1)
+        scores = []
+        for batch in np.array_split(points[:, : self.rank], len(points) // _ROWS_AT_ONCE + 1):
+            exponents = 2 * batch @ self.centres.T - squared_norms - (batch**2).sum(1)[:, None]
+            exponents *= self.gamma
             scores.append(self.combine(np.exp(exponents, out=exponents)))
         return np.concatenate(scores)
 
@@ -54,3 +69,30 @@ class RbfSvm(NamedTuple):
     @classmethod
     def load(cls, tensors: Mapping[str, np.ndarray], name: str) -> "RbfSvm":
         return cls(tensors[f"{name}/centres"], tensors[f"{name}/gamma"], Affine.load(tensors, name))
+
+
+class Classifier(NamedTuple):
+    """One view's (N, D) features to (N, classes) probabilities, whose largest is the call."""
+
+    mapping: Affine
+    svm: RbfSvm
+    calibration: Affine
+
+    def __call__(self, features: np.ndarray) -> np.ndarray:
+        return softmax(self.calibration(self.svm(self.mapping(features))), axis=1)
+
+    def tensors(self, name: str) -> dict[str, np.ndarray]:
+        """The classifiers of one detector share their SVM, so it is stored outside `name`."""
+        return {
+            **self.mapping.tensors(f"{name}/mapping"),
+            **self.svm.tensors("svm"),
+            **self.calibration.tensors(f"{name}/calibration"),
+        }
+
+    @classmethod
+    def load(cls, tensors: Mapping[str, np.ndarray], name: str) -> "Classifier":
+        return cls(
+            Affine.load(tensors, f"{name}/mapping"),
+            RbfSvm.load(tensors, "svm"),
+            Affine.load(tensors, f"{name}/calibration"),
+        )

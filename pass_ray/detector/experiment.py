@@ -1,184 +1,144 @@
-"""The low-resolution study on one split of the rows. Every fit sees training rows alone."""
+"""The classifiers of every condition, and the detector, fitted on one set of training rows."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import softmax
 
 from pass_ray.data.feature_store import View
-from pass_ray.detector.arrays import Affine, RbfSvm
-from pass_ray.detector.estimators import (
-    EXACT_SVM_ROWS,
+from pass_ray.detector.arrays import Affine, Classifier
+from pass_ray.detector.estimators import fit_projection
+from pass_ray.detector.model import screening_name, view_name
+from pass_ray.detector.selection import (
     PCA_RANKS,
-    Choice,
-    choose,
-    fit_calibration,
-    fit_mapping,
-    fit_projection,
-    fit_svm,
-    folds,
-    some_of,
+    Calibration,
+    ChosenSvm,
+    TrainingRows,
+    calibrate,
+    choose_mapping,
+    choose_svm,
+    sample_by_class,
 )
-from pass_ray.detector.model import view_name
-from pass_ray.evaluation.intervals import Blocks, standard_errors
-from pass_ray.evaluation.metrics import Scorer
-from pass_ray.evaluation.splits import draw_held_out, has_groups
-from pass_ray.io.names import TRAIN, VALIDATION, in_split_order
-from pass_ray.kernels.seeds import generator
+from pass_ray.evaluation.held_out import HeldOutScores
 
-CONDITIONS = ("hr", "lr", "pls", "bm3d", "bm3d+pls", "lr-retrained", "pls-retrained")
-SCORES = ("accuracy", "auc", "sensitivity", "specificity")
-_CALIBRATION_ROWS = 20_000
-
-
-def has_own_splits(rows: pd.DataFrame) -> bool:
-    return bool((rows["split"][rows["label"] != ""] != TRAIN).any())
+CONDITIONS = (
+    *("hr", "lr", "pls", "bm3d", "bm3d+pls"),
+    *("lr-retrained", "pls-retrained", "bm3d-retrained"),
+)
+MOST_TRAINING_ROWS = 40_000
+ReadFeatures = Callable[[View, np.ndarray], np.ndarray]
+"""The (N, D) features of one view, for N row positions in rising order."""
 
 
-def split_for(rows: pd.DataFrame, seed: int, repeat: int) -> pd.Series:
-    """Each row's split in one repeat: DATA's own, or else 2:1. "" marks a row left out."""
-    splits, labelled = rows["split"], rows[rows["label"] != ""]
-    if not has_own_splits(rows):
-        held = labelled[draw_held_out(labelled, 1 / 3, generator(seed, "split", repeat))]
-        chosen = rows.index.isin(held.index)
-        if has_groups(labelled):  # A held-out slide's unlabelled rows go with it.
-            chosen |= rows["group"].isin(set(held["group"]) - {""})
-        splits = splits.mask(chosen, "test")
-    twins = (splits == TRAIN) & rows["digest"].isin(rows["digest"][splits != TRAIN])
-    return splits.mask(twins, "")
+class Condition(NamedTuple):
+    """A classifier, and the view that it is given."""
+
+    view: View
+    classifier: Classifier
 
 
-class Study:
-    """`rows` have a `target` (-1 if unlabelled) and a `group`; `load` gives a view's features."""
+class _Subspace(NamedTuple):
+    projection: Affine
+    points: np.ndarray
+    """The training rows, projected."""
+
+
+class _Calibrated(NamedTuple):
+    classifier: Classifier
+    calibration: Calibration
+
+
+class TransferExperiment:
+    """Fits on a bounded sample of the rows that the mask `training` marks, and sees no others.
+
+    `rows` have a `group` and a `target`, which is -1 if unlabelled. Those rows serve PCA and PLS.
+    """
 
     def __init__(
-        self,
-        rows: pd.DataFrame,
-        splits: pd.Series,
-        load: Callable[[View], np.ndarray],
-        classes: int,
-        positive: int | None,
+        self, rows: pd.DataFrame, training: np.ndarray, read: ReadFeatures, classes: int
     ) -> None:
-        self._classes, self._positive = classes, positive
-        self._load, self._bootstrap = load, has_own_splits(rows)
-        self._targets, self._names = rows["target"].to_numpy(), rows["group"].to_numpy()
-        self._groups = rows["group"].factorize()[0]
-        self._pairs = np.flatnonzero(splits == TRAIN)  # PLS needs no labels.
-        self._train = self._pairs[self._targets[self._pairs] >= 0]
-        self._exact = len(self._train) <= EXACT_SVM_ROWS
-        scored = in_split_order(set(splits[self._targets >= 0]) - {TRAIN, ""})
-        scored = [split for split in scored if split != VALIDATION] or scored
-        self.tests = {
-            split: np.flatnonzero((splits == split) & (self._targets >= 0)) for split in scored
-        }
-        self._subspace = lru_cache(8)(self._fit_subspace)
-        self._own = cache(self._fit_own)
+        targets = rows["target"].to_numpy()
+        self._positions = np.flatnonzero(training)
+        self._positions = self._positions[sample_by_class(targets[training], MOST_TRAINING_ROWS)]
+        groups = rows["group"].iloc[self._positions].to_numpy(str)
+        self.training = TrainingRows.of(targets[self._positions].astype(int), groups, classes)
+        self._read = read
+        # A pair of scales uses three views, and the next pair shares most of them.
+        self._subspace = lru_cache(4)(self._fit_subspace)
+        self._svm = cache(self._fit_svm)
 
-    def _fit_subspace(self, view: View) -> tuple[Affine, np.ndarray]:
-        features = self._load(view)
-        projection = fit_projection(features[self._pairs[some_of(len(self._pairs), 50_000)]])
-        return projection, projection(features)
+    def pca_rank(self, view: View) -> int:
+        return self._subspace(view).points.shape[1]
 
-    def _fit(self, points: np.ndarray, ranks: tuple[int, ...]) -> tuple[Choice, RbfSvm]:
-        points, targets = points[self._train], self._targets[self._train]
-        choice = choose(points, targets, self._groups[self._train], self._classes, ranks)
-        return choice, fit_svm(points, targets, self._classes, choice, self._exact)
-
-    def _fit_own(self, view: View) -> tuple[Choice, RbfSvm]:
-        """The classifier that is trained on this view."""
-        return self._fit(self._subspace(view)[1], PCA_RANKS)
-
-    def _mapping(self, low: View, high: View, pairs: np.ndarray) -> Affine:
-        """From the subspace of `low` to the columns that the classifier of `high` uses."""
-        source, rank = self._subspace(low)[1], self._own(high)[0].rank
-        if low == high:
-            return Affine(
-                np.eye(source.shape[1], rank, dtype=np.float32), np.zeros(rank, np.float32)
-            )
-        return fit_mapping(
-            source[pairs], self._subspace(high)[1][pairs, :rank], self._groups[pairs]
-        )
-
-    def results(self, high: View, low: View) -> Iterator[dict[str, Any]]:
-        """A row for each condition and test split."""
-        (projection, clean), (choice, svm) = self._subspace(high), self._own(high)
+    def conditions(self, high: View, low: View) -> dict[str, Condition]:
+        """Each of CONDITIONS. Without noise, those that denoise equal those that do not."""
         denoised = low._replace(denoised=low.sigma > 0)
-        views = dict.fromkeys((low, denoised))
-        direct = {view: projection(self._load(view)) for view in views}
-        mapped = {
-            view: self._mapping(view, high, self._pairs)(self._subspace(view)[1]) for view in views
+        own = self._trained_on(high).classifier
+        mapped = {view: self._mapped(view, high).classifier for view in {low, denoised}}
+        return {
+            "hr": Condition(high, own),
+            "lr": Condition(low, own),
+            "pls": Condition(low, mapped[low]),
+            "bm3d": Condition(denoised, own),
+            "bm3d+pls": Condition(denoised, mapped[denoised]),
+            "lr-retrained": Condition(low, self._trained_on(low).classifier),
+            "pls-retrained": Condition(low, self._retrained(low, mapped[low].mapping)),
+            "bm3d-retrained": Condition(denoised, self._trained_on(denoised).classifier),
         }
-        trials = (
-            (svm, clean),
-            (svm, direct[low]),
-            (svm, mapped[low]),
-            (svm, direct[denoised]),
-            (svm, mapped[denoised]),
-            (self._own(low)[1], self._subspace(low)[1]),
-            (self._fit(mapped[low], (choice.rank,))[1], mapped[low]),
-        )
-        at = {"hr": high.downsample, "lr": low.downsample, "sigma": low.sigma}
-        for condition, (machine, points) in zip(CONDITIONS, trials, strict=True):
-            for split, rows in self.tests.items():
-                scores = self._scores(rows, machine(points[rows]))
-                yield {
-                    **at,
-                    "condition": condition,
-                    "split": split,
-                    **scores,
-                    "pca_rank": clean.shape[1],
-                }
 
-    def _scores(self, rows: np.ndarray, decisions: np.ndarray) -> dict[str, float]:
-        scorer = Scorer(self._targets[rows], softmax(decisions.astype(float), axis=1))
-        scores = scorer.detection(self._positive)
-        if self._bootstrap:
-            errors = standard_errors(
-                lambda weights: scorer.detection(self._positive, weights),
-                Blocks.of(self._names[rows]),
-            )
-            scores |= {f"{name}_sd": float(error) for name, error in errors.items()}
-        return scores
+    def detector(self, views: Sequence[View]) -> tuple[dict[str, np.ndarray], HeldOutScores | None]:
+        """A detector's tensors, and its scores on inner folds if there are any.
 
-    def detector(self, views: Sequence[View]) -> dict[str, np.ndarray]:
-        """The tensors of a detector for the first view, with a mapping from each of `views`.
-
-        Calibration and screening thresholds come from training rows, each predicted by a fold's
-        mapping and SVM that never saw it. Test rows play no part.
+        It is the condition `hr` for the first of `views`, and `bm3d+pls` for each of the others.
         """
-        high = views[0]
-        (choice, svm), clean = self._own(high), self._subspace(high)[1]
-        rows = self._train[some_of(len(self._train), _CALIBRATION_ROWS)]
-        rows = np.union1d(
-            rows, self._train[np.unique(self._targets[self._train], return_index=True)[1]]
-        )
-        targets, tensors = self._targets[rows], svm.tensors("svm")
-        inner_folds = [
-            (
-                rows[inner],
-                held,
-                fit_svm(clean[rows[inner]], targets[inner], self._classes, choice, self._exact),
-            )
-            for inner, held in folds(targets, self._groups[rows])
-        ]
-        for view in views:
-            (projection, points), name = self._subspace(view), view_name(view)
-            decisions = np.empty((len(rows), self._classes), np.float32)
-            for inner, held, machine in inner_folds:
-                decisions[held] = machine(self._mapping(view, high, inner)(points[rows[held]]))
-            calibration = fit_calibration(decisions, targets)
-            probabilities = softmax(calibration(decisions), axis=1)
-            if view == high:
-                found = probabilities.argmax(1) == targets
-            tensors |= projection.then(self._mapping(view, high, self._pairs)).tensors(
-                f"{name}/mapping"
-            )
-            tensors |= calibration.tensors(f"{name}/calibration")
-            for target in range(self._classes):
-                tensors[f"{name}/finds/{target}"] = np.sort(
-                    probabilities[found & (targets == target), target]
-                )
-        return {name: np.ascontiguousarray(value, np.float32) for name, value in tensors.items()}
+        fits = {view: self._mapped(view, views[0]) for view in views}
+        _, positions, probabilities = fits[views[0]].calibration
+        targets = self.training.targets[positions]
+        detected = probabilities.argmax(1) == targets
+        tensors = {}
+        for view, (classifier, calibration) in fits.items():
+            tensors |= classifier.tensors(view_name(view))
+            for target in range(self.training.classes):
+                found = calibration.probabilities[detected & (targets == target), target]
+                tensors[screening_name(view, target)] = np.sort(found)
+        tensors = {name: np.ascontiguousarray(value, np.float32) for name, value in tensors.items()}
+        if not len(positions):
+            return tensors, None
+        return tensors, HeldOutScores.of(targets, self.training.groups[positions], probabilities)
+
+    def _fit_subspace(self, view: View) -> _Subspace:
+        features = self._read(view, self._positions)
+        projection = fit_projection(features, max(PCA_RANKS))
+        return _Subspace(projection, projection(features))
+
+    def _fit_svm(self, view: View) -> ChosenSvm:
+        return choose_svm(self._subspace(view).points, self.training)
+
+    def _calibrated(
+        self, mapping: Affine, chosen: ChosenSvm, points_by_fold: Sequence[np.ndarray]
+    ) -> _Calibrated:
+        calibration = calibrate(self.training, chosen.by_fold, points_by_fold)
+        return _Calibrated(Classifier(mapping, chosen.svm, calibration.affine), calibration)
+
+    def _trained_on(self, view: View) -> _Calibrated:
+        projection, points = self._subspace(view)
+        return self._calibrated(projection, self._svm(view), [points] * len(self.training.folds))
+
+    def _mapped(self, low: View, high: View) -> _Calibrated:
+        """The SVM of `high`, given `low` through PLS, with an operating point for that view."""
+        if low == high:
+            return self._trained_on(high)
+        chosen = self._svm(high)
+        projection, points = self._subspace(low)
+        wanted = self._subspace(high).points[:, : chosen.svm.rank]
+        mapping, by_fold = choose_mapping(points, wanted, self.training)
+        points_by_fold = [fold_mapping(points) for fold_mapping in by_fold]
+        return self._calibrated(projection.then(mapping), chosen, points_by_fold)
+
+    def _retrained(self, view: View, mapping: Affine) -> Classifier:
+        """A new SVM on the features of `view`, after `mapping`."""
+        points = mapping(self._read(view, self._positions))
+        chosen = choose_svm(points, self.training, [points.shape[1]])
+        return self._calibrated(mapping, chosen, [points] * len(self.training.folds)).classifier

@@ -1,29 +1,41 @@
 """A saved detector: one high-resolution SVM, and a mapping into it from each scale and σ."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 import safetensors.numpy
 from numpy.typing import ArrayLike
-from scipy.special import softmax
 
 from pass_ray.data.feature_store import View
 from pass_ray.data.patches import scaled
-from pass_ray.detector.arrays import Affine, RbfSvm
-from pass_ray.io.images import resize
+from pass_ray.detector.arrays import Classifier
+from pass_ray.io.images import Size, resize
 from pass_ray.messages import require
 from pass_ray.models.extractors import FeatureExtractor
 from pass_ray.models.model_config import DetectorConfig
 
 ENCODER = "encoder/"
+_IMAGES_AT_ONCE = 256
+_MOST_ENLARGEMENT = 1.05  # Enlarging by more blurs the texture that a view was fitted on.
 
 
 def view_name(view: View) -> str:
+    """The prefix of a view's tensors."""
     return f"downsample{view.downsample}-sigma{view.sigma:g}"
 
 
+def screening_name(view: View, target: int) -> str:
+    """The tensor of probabilities at `view` for held-out rows that the finest view detects."""
+    return f"{view_name(view)}/finds/{target}"
+
+
 def fitted_view(config: DetectorConfig, downsample: int | None, sigma: float) -> View:
-    """The view that a detector has for this scale and noise, or a refusal that lists its own."""
+    """The detector's view for this scale (by default its finest) and noise.
+
+    Raises:
+        InputError: If it has none. The message lists those that it has.
+    """
     views = config.views
     wanted = View(downsample or views[0].downsample, sigma, sigma > 0)
     fitted = ", ".join(f"({view.downsample}, {view.sigma:g})" for view in views)
@@ -33,8 +45,22 @@ def fitted_view(config: DetectorConfig, downsample: int | None, sigma: float) ->
     return wanted
 
 
+def view_for_size(config: DetectorConfig, size: Size, sigma: float = 0.0) -> View:
+    """The finest view that images of `size` have the pixels for, or else the coarsest.
+
+    Raises:
+        InputError: If the detector was not fitted for `sigma`.
+    """
+    for downsample in sorted({view.downsample for view in config.views}):
+        # Training patches that were themselves enlarged had no more detail than their files.
+        needed = np.minimum(scaled(config.size, downsample), config.native_size or config.size)
+        if (needed <= _MOST_ENLARGEMENT * np.array(size)).all():
+            break
+    return fitted_view(config, downsample, sigma)
+
+
 class Detector:
-    """`predict` gives a calibrated probability for each of `classes`."""
+    """Gives a probability for each of `classes`, as if all were equally common."""
 
     def __init__(
         self, config: DetectorConfig, tensors: dict[str, np.ndarray], device: str = "cpu"
@@ -48,8 +74,7 @@ class Detector:
             for name in tensors
             if name.startswith(ENCODER)
         }
-        self._describe = FeatureExtractor(config.descriptor, encoder, device)
-        self._svm = RbfSvm.load(tensors, "svm")
+        self._extractor = FeatureExtractor(config.descriptor, encoder, device)
 
     @classmethod
     def from_saved(cls, config: DetectorConfig, weights: bytes, device: str) -> "Detector":
@@ -58,33 +83,51 @@ class Detector:
     def predict(
         self, images: Sequence[ArrayLike], downsample: int | None = None, sigma: float = 0.0
     ) -> np.ndarray:
-        """(N, classes) probabilities for N grey or RGB patches: uint8, or floats from 0 to 1.
+        """Classify patches that each show the model's whole field.
 
-        Each patch shows the model's whole field, and is resized to `downsample` times less than its
-        full size. `sigma` is the noise that they have, which is removed first.
+        Args:
+            images: N grey or RGB patches: uint8, or floats from 0 to 1. Each is resized once.
+            downsample: The scale to classify at. By default, for each patch, the finest that it
+                has the pixels for.
+            sigma: The noise that the patches have, which is removed first.
+
+        Returns:
+            (N, classes) float32 probabilities. The likeliest class is the call.
+
+        Raises:
+            InputError: If the detector was not fitted for this scale and noise.
         """
-        view = fitted_view(self.config, downsample, sigma)
-        size = scaled(self.size, view.downsample)
-        found = [np.empty((0, len(self.classes)), np.float32)]
-        for start in range(0, len(images), 256):
-            batch = [resize(np.asarray(image), size) for image in images[start : start + 256]]
-            features = self._describe(list(map(self._describe.pixels, batch)), view)
-            found.append(self.from_features(self._describe.for_learning(features), view))
-        return np.concatenate(found)
+        given = fitted_view(self.config, downsample, sigma)
+        probabilities = np.empty((len(images), len(self.classes)), np.float32)
+        for start in range(0, len(images), _IMAGES_AT_ONCE):
+            by_size: dict[Size, dict[int, np.ndarray]] = defaultdict(dict)
+            for index, image in enumerate(images[start : start + _IMAGES_AT_ONCE], start):
+                pixels = np.asarray(image)
+                by_size[pixels.shape[1], pixels.shape[0]][index] = pixels
+            for size, batch in by_size.items():
+                view = given if downsample else view_for_size(self.config, size, sigma)
+                probabilities[list(batch)] = self._predict_at(list(batch.values()), view)
+        return probabilities
 
     def from_features(self, features: np.ndarray, view: View) -> np.ndarray:
-        mapping, calibration = (
-            Affine.load(self._tensors, f"{view_name(view)}/{part}")
-            for part in ("mapping", "calibration")
-        )
-        return softmax(calibration(self._svm(mapping(features))), axis=1)
+        """Probabilities for features that have been through `FeatureExtractor.for_learning`."""
+        return Classifier.load(self._tensors, view_name(view))(features)
 
     def screening_threshold(self, view: View, positive: int, sensitivity: float) -> float:
-        """The probability at `view` that this share of held-out true finds reach."""
-        passed = self._tensors[f"{view_name(view)}/finds/{positive}"]
+        """The probability at `view` that this fraction of held-out true detections reach.
+
+        Raises:
+            InputError: If no held-out patch of the class `positive` was detected.
+        """
+        reached = self._tensors[screening_name(view, positive)]
         require(
-            len(passed), "The detector found no held-out patch of this class, so it can't screen."
+            len(reached), "The detector found no held-out patch of this class, so it can't screen."
         )
-        return (
-            float(np.quantile(passed, 1 - sensitivity, method="lower")) if sensitivity < 1 else 0.0
-        )
+        if sensitivity >= 1:
+            return 0.0
+        return float(np.quantile(reached, 1 - sensitivity, method="lower"))
+
+    def _predict_at(self, images: Sequence[np.ndarray], view: View) -> np.ndarray:
+        size = scaled(self.size, view.downsample)
+        features = self._extractor.encode([resize(image, size) for image in images], view)
+        return self.from_features(self._extractor.for_learning(features), view)

@@ -1,146 +1,155 @@
 """The page and the closing lines of `transfer`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from pass_ray.data.feature_store import View
-from pass_ray.data.patches import read_scales, scaled
-from pass_ray.detector.experiment import CONDITIONS, SCORES
-from pass_ray.io.images import resize
-from pass_ray.models.extractors import FeatureExtractor
+from pass_ray.detector.experiment import CONDITIONS
+from pass_ray.detector.scores import SCORES
+from pass_ray.evaluation.classes import positive_class
+from pass_ray.evaluation.summary import score_lines
 from pass_ray.models.model_config import DetectorConfig
-from pass_ray.reports.html import REPORT_FILE, image_uri, panels, percent, write_page
+from pass_ray.reports.html import LINE_COLOURS, REPORT_FILE, panels, percent, write_page
 from pass_ray.runs.run_folder import Run
 
+_HEADLINE = "balanced_accuracy"
+_HEADLINE_LABEL = "Balanced accuracy (%)"
 _PAIR = ["split", "hr", "lr", "sigma"]
-_EXAMPLE_SIDE = 160
+_COLOURS = dict(zip(CONDITIONS, LINE_COLOURS, strict=True))
 
 
-def _with_spread(results: pd.DataFrame, score: str) -> list[str]:
-    pairs = zip(results[score], results[f"{score}_sd"], strict=True)
+def _distinct(results: pd.DataFrame) -> pd.DataFrame:
+    """Without the rows that would denoise a clean patch, which only repeat others."""
+    return results[(results["sigma"] > 0) | ~results["condition"].str.startswith("bm3d")]
+
+
+def _with_interval(results: pd.DataFrame, score: str) -> list[str]:
     return [
-        percent(mean) + ("" if np.isnan(spread) else f" ± {percent(spread)}")
-        for mean, spread in pairs
+        percent(mean) + ("" if np.isnan(low) else f" ({percent(low)} to {percent(high)})")
+        for mean, low, high in results[[score, f"{score}_low", f"{score}_high"]].to_numpy()
     ]
 
 
-def _by_condition(results: pd.DataFrame, score: str) -> pd.DataFrame:
-    cells = results.assign(cell=_with_spread(results, score))
-    table = cells.pivot(index=_PAIR, columns="condition", values="cell")[list(CONDITIONS)]
-    return table.rename_axis(index=["Split", "HR", "LR", "σ"], columns=None).reset_index()
+def _by_condition(results: pd.DataFrame, cells: list[str]) -> pd.DataFrame:
+    """A column for each condition that was run, and for σ if there was any noise."""
+    table = results.assign(cell=cells).pivot(index=_PAIR, columns="condition", values="cell")
+    table = table[[name for name in CONDITIONS if name in table]].fillna("")
+    table = table.rename_axis(index=["Split", "HR", "LR", "σ"], columns=None).reset_index()
+    return table if results["sigma"].any() else table.drop(columns="σ")
 
 
-def summarise(results: pd.DataFrame) -> str:
-    table = _by_condition(results[results["sigma"] == results["sigma"].min()], "accuracy")
-    return f"Accuracy (%):\n{table.drop(columns=['bm3d', 'bm3d+pls']).to_string(index=False)}"
-
-
-def example_pictures(
-    rows: pd.DataFrame, config: DetectorConfig, views: Sequence[View], seed: int
-) -> list[list[tuple[str, str]]]:
-    """For one patch of each of the first two classes: (caption, picture) clean, noisy, denoised."""
-    scales = sorted({view.downsample for view in views})[:2]
-    sigmas = sorted({view.sigma for view in views if view.sigma})
-    chosen = rows[rows["label"] != ""].groupby("label").head(1).head(2)
-    chosen, images, _ = read_scales(chosen, config.size, scales)
-    describe, examples = FeatureExtractor(config.descriptor, {}), []
-    for index, (name, label) in enumerate(zip(chosen["id"], chosen["label"], strict=True)):
-        shown = {
-            f"{label}, downsample {scale}": describe.pixels(images[scale][index])
-            for scale in scales
-        }
-        low = describe.pixels(images[scales[-1]][index])
-        for sigma in sorted({*sigmas[:1], *sigmas[-1:]}):
-            shown[f"σ = {sigma:g}"] = noisy = describe.noisy(
-                low, View(scales[-1], sigma), seed, name
-            )
-            shown[f"σ = {sigma:g}, denoised"] = describe.denoised(noisy, sigma)
-        examples.append([(caption, _picture(pixels)) for caption, pixels in shown.items()])
-    return examples
-
-
-def _picture(pixels: np.ndarray) -> str:
-    image = np.rint(255 * pixels.clip(0, 1)).astype(np.uint8)
-    shrink = -(-image.shape[1] // (2 * _EXAMPLE_SIDE))
-    return image_uri(resize(image, scaled((image.shape[1], image.shape[0]), shrink)))
+def summarise(results: pd.DataFrame, metrics: Mapping[str, Any]) -> str:
+    """The least noisy results, and then the detector's."""
+    shown = _distinct(results[results["sigma"] == results["sigma"].min()])
+    table = _by_condition(shown, list(map(percent, shown[_HEADLINE])))
+    lines = [f"{_HEADLINE_LABEL}:", table.to_string(index=False)]
+    return "\n".join([*lines, "The detector, at its finest scale:", *score_lines(metrics)])
 
 
 def cost_table(
     results: pd.DataFrame, config: DetectorConfig, seconds: Mapping[View, float]
 ) -> pd.DataFrame:
-    """What each scale costs, beside its accuracy with the finest scale's classifier."""
+    """What each of the detector's views costs, beside its score on the first split.
+
+    `seconds` are for one patch, and lack any view that this run did not compute.
+    """
     width, height = config.size
-    patches, unit = 1000, "1,000 patches"
+    patches, unit = 1000.0, "1,000 patches"
     if config.field_um:
         patches, unit = 1e6 / (config.field_um**2 * height / width), "mm²"
-    first = results[
-        (results["split"] == results["split"].iloc[0]) & (results["hr"] == results["hr"].min())
-    ]
-    first = first.assign(cell=_with_spread(first, "accuracy"))
-    lines = [(View(first["hr"].iloc[0]), "hr", first["cell"].iloc[0])]
-    for row in first[first["condition"] == "bm3d+pls"].itertuples():
-        lines.append(
-            (View(row.lr, row.sigma, row.sigma > 0), "bm3d+pls" if row.sigma else "pls", row.cell)
-        )
-    return pd.DataFrame(
+    first = results[results["split"] == results["split"].iloc[0]]
+    first = first[first["hr"] == first["hr"].min()]
+    first = first.assign(cell=_with_interval(first, _HEADLINE))
+    cells = {View(first["hr"].iloc[0]): first["cell"][first["condition"] == "hr"].iloc[0]}
+    for low, sigma, cell in first[first["condition"] == "bm3d+pls"][["lr", "sigma", "cell"]].values:
+        cells[View(low, sigma, sigma > 0)] = cell
+    table = pd.DataFrame(
         {
             "Downsample": view.downsample,
             "σ": f"{view.sigma:g}",
-            "Condition": condition,
+            "Condition": "hr" if view == config.views[0] else "bm3d+pls" if view.sigma else "pls",
             f"Megapixels per {unit}": f"{patches * width * height / view.downsample**2 / 1e6:.3g}",
-            f"Seconds per {unit}": f"{patches * seconds[view]:.3g}",
-            "Accuracy (%)": accuracy,
+            f"Seconds per {unit}": f"{patches * seconds[view]:.3g}" if view in seconds else "n/a",
+            _HEADLINE_LABEL: cell,
         }
-        for view, condition, accuracy in lines
+        for view, cell in cells.items()
+    )
+    return table if results["sigma"].any() else table.drop(columns="σ")
+
+
+def _plot(results: pd.DataFrame) -> str:
+    """A panel for each pair of scales: against noise, or by condition if there is only one σ."""
+    uris: list[str] = []
+    pairs = results.groupby(["split", "hr", "lr"])
+    against_noise = results["sigma"].nunique() > 1
+    with panels(pairs.ngroups, uris, sharey=True) as every:
+        for axes, ((split, high, low), pair) in zip(every, pairs, strict=True):
+            (_draw_against_noise if against_noise else _draw_by_condition)(axes, pair)
+            axes.set(title=f"{split}: HR {high}, LR {low}", ylabel=_HEADLINE_LABEL)
+        if against_noise:
+            every[min(2, len(every) - 1)].legend(loc="upper left", bbox_to_anchor=(1, 1))
+    return uris[0]
+
+
+def _draw_points(axes: Any, x: Any, rows: pd.DataFrame, condition: str, marker: str) -> None:
+    mean, low, high = (100 * rows[_HEADLINE + suffix] for suffix in ("", "_low", "_high"))
+    axes.errorbar(
+        x,
+        mean,
+        [(mean - low).clip(0), (high - mean).clip(0)],
+        fmt=marker + ("--" if condition.endswith("retrained") else "-"),
+        color=_COLOURS[condition],
+        elinewidth=0.8,
+        label=condition,
     )
 
 
-def _noise_plots(results: pd.DataFrame) -> list[str]:
-    uris: list[str] = []
-    pairs = results.groupby(["split", "hr", "lr"])
-    with panels(pairs.ngroups, uris, sharey=True) as every:
-        for axes, ((split, high, low), pair) in zip(every, pairs, strict=True):
-            for condition, line in pair.groupby("condition", sort=False):
-                mean, spread = 100 * line["accuracy"], 100 * line["accuracy_sd"].fillna(0)
-                (drawn,) = axes.plot(
-                    line["sigma"],
-                    mean,
-                    ".--" if "retrained" in condition else ".-",
-                    label=condition,
-                )
-                axes.fill_between(
-                    line["sigma"],
-                    mean - spread,
-                    mean + spread,
-                    color=drawn.get_color(),
-                    alpha=0.12,
-                    linewidth=0,
-                )
-            axes.set(title=f"{split}: HR {high}, LR {low}", xlabel="σ", ylabel="Accuracy (%)")
-        every[-1].legend(loc="upper left", bbox_to_anchor=(1, 1))
-    return uris
+def _draw_against_noise(axes: Any, pair: pd.DataFrame) -> None:
+    sigmas = np.unique(pair["sigma"])
+    step = np.diff(sigmas).min() / 40  # Sideways, so that no interval hides another.
+    for number, condition in enumerate(CONDITIONS):
+        line = pair[pair["condition"] == condition]
+        shift = step * (number - (len(CONDITIONS) - 1) / 2)
+        _draw_points(axes, line["sigma"] + shift, line, condition, ".")
+    axes.set(xlabel="σ", xticks=sigmas)
+
+
+def _draw_by_condition(axes: Any, pair: pd.DataFrame) -> None:
+    pair = _distinct(pair)
+    for number, condition in enumerate(pair["condition"]):
+        _draw_points(axes, [number], pair.iloc[[number]], condition, "o")
+    axes.set_xticks(range(len(pair)), pair["condition"], rotation=30, ha="right")
 
 
 def write_transfer_report(
     run: Run,
     results: pd.DataFrame,
     config: DetectorConfig,
-    costs: pd.DataFrame,
-    examples: list[list[tuple[str, str]]],
+    metrics: Mapping[str, Any],
+    seconds: Mapping[View, float],
+    examples: list[dict[str, str]],
+    splitting: str,
     notes: list[str],
 ) -> None:
+    """Write report.html. `splitting` is the sentence that says how the rows were divided."""
+    shown = _distinct(results)
+    tables = {score: _by_condition(shown, _with_interval(shown, score)) for score in SCORES}
+    positive = positive_class(config.classes, config.positive)
     write_page(
         run.path(REPORT_FILE),
         "transfer.html",
         record=run.record,
-        notes=notes[1:],
-        splitting=notes[0],
-        pairs=_by_condition(results[results["sigma"] == results["sigma"].min()], "accuracy"),
-        tables={score: _by_condition(results, score) for score in SCORES},
-        positive=config.positive,
-        plots=_noise_plots(results),
+        notes=notes,
+        splitting=splitting,
+        detector=[line.strip() for line in score_lines(metrics)],
+        headline=tables.pop(_HEADLINE),
+        tables=tables,
+        noisy=bool(results["sigma"].any()),
+        positive=None if positive is None else config.classes[positive],
+        plot=_plot(results),
         examples=examples,
-        costs=costs,
+        costs=cost_table(results, config, seconds),
     )

@@ -1,5 +1,6 @@
 """`pass-ray transfer`: how well low-resolution and noisy patches can be classified, and how."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,46 +9,50 @@ import pandas as pd
 from pass_ray.data.manifest import load_manifest
 from pass_ray.data.predictions import PREDICTIONS_FILE
 from pass_ray.data.scale import field_width
-from pass_ray.detector.estimators import EXACT_SVM_ROWS, PCA_RANKS
-from pass_ray.detector.experiment import SCORES, has_own_splits, split_for
-from pass_ray.detector.report import (
-    cost_table,
-    summarise,
-    write_transfer_report,
-)
+from pass_ray.data.tile_index import read_tile_index
+from pass_ray.detector.notes import caveats, splitting_sentence
+from pass_ray.detector.report import summarise, write_transfer_report
+from pass_ray.detector.scores import repeats_table, results_table
+from pass_ray.detector.selection import sample_by_class
+from pass_ray.detector.split_plan import SplitPlan, training_rows
 from pass_ray.evaluation.classes import class_map, positive_class
-from pass_ray.evaluation.splits import has_groups
+from pass_ray.evaluation.metrics import METRICS_FILE
 from pass_ray.io import storage
 from pass_ray.io.csv_files import write_csv
-from pass_ray.io.names import TRAIN
 from pass_ray.io.rows import is_stitched
-from pass_ray.messages import counted, require, say
+from pass_ray.kernels.seeds import generator
+from pass_ray.messages import counted, say
 from pass_ray.models.model_config import DetectorConfig
 from pass_ray.models.model_files import MODEL_OUTPUTS
-from pass_ray.pipelines.features import DIGEST_SCHEMA, Extraction
-from pass_ray.pipelines.transfer_tasks import Student, views_needed
+from pass_ray.models.stored_features import FeatureStore
+from pass_ray.pipelines.features_extraction import Extracted, Extraction
+from pass_ray.pipelines.transfer_tasks import (
+    DetectorTask,
+    TransferWorker,
+    transfer_tasks,
+    views_needed,
+)
 from pass_ray.reports.html import REPORT_FILE
 from pass_ray.runs.fingerprints import Inputs
+from pass_ray.runs.record import write_json
 from pass_ray.runs.run_folder import Result, Run
 from pass_ray.runs.run_rules import open_run
-from pass_ray.runs.shards import Shard, numbered
+from pass_ray.runs.shards import ShardStore, numbered
 from pass_ray.runtime.actor_pool import complete_shards
-from pass_ray.runtime.job_paths import (
-    Data,
-    input_data,
-    output_path,
-    paths_of,
-    weights_file,
-    weights_stamp,
-    with_files_located,
-)
+from pass_ray.runtime.job_paths import Data, input_data, output_path, paths_of, with_files_located
 from pass_ray.runtime.process_state import restoring_process
-from pass_ray.runtime.session import connect
+from pass_ray.runtime.session import Session, connect
 from pass_ray.settings import DeviceOptions, TransferSettings
 
-_RESULTS_FILE, _REPEATS_FILE = "results.csv", "repeats.csv"
-_OUTPUTS = [_RESULTS_FILE, _REPEATS_FILE, PREDICTIONS_FILE, REPORT_FILE, *MODEL_OUTPUTS]
-_CELL = ["hr", "lr", "sigma", "condition", "split"]
+_RESULTS_FILE = "results.csv"
+_REPEATS_FILE = "repeats.csv"
+_OUTPUTS = [
+    *(_RESULTS_FILE, _REPEATS_FILE, PREDICTIONS_FILE, METRICS_FILE, REPORT_FILE),
+    *MODEL_OUTPUTS,
+]
+_DETECTOR_KEY = "detector"
+_MOST_ROWS = 1_000_000  # More would narrow no interval, and each takes 120 KB at the defaults.
+_SAMPLE_ROWS = 1000
 
 
 @restoring_process()
@@ -57,107 +62,125 @@ def transfer(
     settings: TransferSettings = TransferSettings(),
     options: DeviceOptions = DeviceOptions(),
 ) -> Result:
-    """Score every pair of scales at every σ in all seven conditions, and save the detector."""
+    """Score every pair of scales at every σ in every condition, and save a detector.
+
+    Args:
+        data: Labelled patches in any form of DATA. From the OUT of `features`, only the views
+            that it lacks are computed.
+        out: The folder for results.csv, repeats.csv, metrics.json, predictions.parquet, model/
+            and report.html. The same call resumes a stopped run.
+        settings: The descriptor, scales, noise levels and splits.
+        options: Where to run.
+
+    Returns:
+        Where the results are, with counts of the patches used and rejected.
+
+    Raises:
+        InputError: If the settings or DATA are wrong, or `out` holds another run.
+        JobError: If storage or the cluster fails.
+    """
     settings = with_files_located(settings)
     data = input_data(data)
-    rows = load_manifest(data, settings)
-    if stitched := is_stitched(rows).sum():
-        say(f"Left out {counted(stitched, 'stitched patch')}: the study is of real ones.")
-    rows = rows[~is_stitched(rows)]
-    classes = class_map(rows["label"])[0]
+    rows, notes = _load_rows(data, settings)
+    classes, _ = class_map(rows["label"])
     positive = positive_class(classes, settings.positive)
-    _require_learnable(rows.assign(digest=rows["id"]), settings.seed)
-    inputs = Inputs([*paths_of(data), weights_file(settings)], rows, weights_stamp(settings))
-    extraction = Extraction(inputs, settings, views_needed(settings))
-    field = field_width(rows, extraction.native[0], settings.mpp)
+    rows = rows.assign(target=pd.Index(classes).get_indexer(rows["label"]))
+    SplitPlan.of(rows.assign(digest=rows["id"]), settings)  # To refuse before Ray starts.
+    extraction = Extraction(rows, settings, views_needed(settings), FeatureStore.open(data))
     config = DetectorConfig(
         classes=tuple(classes),
         size=extraction.size,
-        native_size=extraction.native,
-        field_um=field,
+        native_size=extraction.native_size,
+        field_um=field_width(rows, extraction.native_size[0], settings.mpp),
         positive=None if positive is None else classes[positive],
         descriptor=extraction.descriptor,
         views=tuple(view for view in extraction.views if view.denoised or not view.sigma),
     )
+    inputs = Inputs([*paths_of(data), *extraction.sources], rows, extraction.context)
     with open_run(
-        output_path(out),
-        "transfer",
-        settings,
-        inputs,
-        _OUTPUTS,
-        options.overwrite,
+        output_path(out), "transfer", extraction.settings, inputs, _OUTPUTS, options.overwrite
     ) as run:
         if not run.finished:
             extraction.stage_encoder(run)
             with connect(options, run, rows["path"]) as session:
-                store = run.shards("described", list(extraction.tasks))
-                extraction.run(store, run.work, session, options.device, digests=True)
-                described = store.gather(DIGEST_SCHEMA)
-                files = [storage.join(run.work, name) for name in described.files]
-                rows = described.rows.to_pandas().merge(
-                    rows.drop(columns="digest", errors="ignore"), on="id"
-                )
-                rows["target"] = pd.Index(classes).get_indexer(rows["label"])
-                _require_learnable(rows, settings.seed)
-                student = Student(
-                    rows,
-                    config,
-                    extraction.views,
-                    settings,
-                    files,
-                    extraction.encoder_file,
-                    run.staging,
-                )
-                tasks = numbered(student.tasks())
-                studied = run.shards("studied", list(tasks))
-                complete_shards(student, tasks, studied, session, "Studying")
-            _conclude(run, student, studied.notes().records, described)
+                extracted = extraction.run(run, session)
+                plan = SplitPlan.of(extracted.rows, settings)
+                shards = _run_tasks(run, session, extracted, plan, config, settings)
+            _conclude(run, extracted, plan, config, shards, notes)
         return run.report(REPORT_FILE)
 
 
-def _require_learnable(rows: pd.DataFrame, seed: int) -> None:
-    labelled = rows["label"] != ""
-    require(labelled.any(), "No labelled patch can be read.")
-    splits = split_for(rows, seed, 0)[labelled]
-    sizes = rows["label"][labelled][splits == TRAIN].value_counts()
-    require(
-        (sizes >= 2).sum() >= 2 and (~splits.isin([TRAIN, ""])).any(),
-        "The study needs patches to test on, and two classes with two training patches each "
-        f"that differ from those. Training has: {sizes.to_dict()}.",
-    )
+def _load_rows(
+    data: str | pd.DataFrame, settings: TransferSettings
+) -> tuple[pd.DataFrame, list[str]]:
+    """The real patches of DATA, or a sample of a very large one, and a note on any left out."""
+    notes = []
+    index = read_tile_index(data, settings)
+    if index and (total := index.slides["tiles"].sum()) > _MOST_ROWS:
+        splits = index.slides["split"].unique()
+        allowance = _MOST_ROWS // (len(splits) * len(index.counts.columns))
+        rows = index.sample(dict.fromkeys(splits, allowance), generator(settings.seed, "sample"))
+    else:
+        rows = load_manifest(data, settings)
+        if stitched := is_stitched(rows).sum():
+            notes.append(f"Left out {counted(stitched, 'stitched patch')}, to use only real ones.")
+            rows = rows[~is_stitched(rows)]
+        total = len(rows)
+        strata = rows.groupby(["split", "label"]).ngroup().to_numpy()
+        rows = rows.iloc[sample_by_class(strata, _MOST_ROWS)]
+    if len(rows) < total:
+        notes.append(
+            f"Used a random {len(rows):,} of the {total:,} patches, with an equal allowance for "
+            "each class. That changes plain accuracy, but not what the other scores estimate."
+        )
+    return rows, notes
 
 
-def _conclude(run: Run, student: Student, records: list[dict[str, Any]], described: Shard) -> None:
-    repeats = pd.DataFrame(records[1:])
-    cells = repeats.drop(columns=["repeat", "pca_rank"]).groupby(_CELL, sort=False)
-    results = cells.mean()
-    if not has_own_splits(student.rows):
-        results = results.join(cells[list(SCORES)].std().add_suffix("_sd"))
-    results = results.reset_index().sort_values(["hr", "lr", "sigma"], kind="stable")
+def _run_tasks(
+    run: Run,
+    session: Session,
+    extracted: Extracted,
+    plan: SplitPlan,
+    config: DetectorConfig,
+    settings: TransferSettings,
+) -> ShardStore:
+    table_file = storage.join(run.work, "plan.parquet")
+    with storage.writing(table_file) as partial:
+        plan.table.to_parquet(partial, index=False)
+    first = plan.partitions[0]
+    rows = extracted.rows if plan.refits else extracted.rows[training_rows(plan.table, first, 0)]
+    rows = rows[rows["target"] >= 0]
+    sample = rows.sample(min(len(rows), _SAMPLE_ROWS), random_state=0)
+    tasks = {
+        _DETECTOR_KEY: DetectorTask(first, plan.refits, not plan.uses_own_splits, sample),
+        **numbered(transfer_tasks(plan, settings)),
+    }
+    worker = TransferWorker(table_file, extracted.features, config, settings, run.staging)
+    return complete_shards(worker, tasks, run.shards("fitted", list(tasks)), session, "Fitting")
+
+
+def _conclude(
+    run: Run,
+    extracted: Extracted,
+    plan: SplitPlan,
+    config: DetectorConfig,
+    shards: ShardStore,
+    notes: list[str],
+) -> None:
+    records: Mapping[str, list[Any]] = {key: shard.records for key, shard in shards.each_notes()}
+    (detector,) = records[_DETECTOR_KEY]
+    scores = [record for key in records if key != _DETECTOR_KEY for record in records[key]]
+    results = results_table(scores, plan.blocks)
+    repeats = repeats_table(scores)
+    metrics = detector["metrics"]
     write_csv(run.path(_RESULTS_FILE), results)
     write_csv(run.path(_REPEATS_FILE), repeats)
-    notes = _notes(student, repeats["pca_rank"].min())
-    seconds = np.median([record["seconds"] for record in described.records], axis=0)
-    costs = cost_table(results, student.config, dict(zip(student.views, seconds, strict=True)))
-    write_transfer_report(run, results, student.config, costs, records[0]["examples"], notes)
-    counts = {"patches": len(student.rows), "unlabelled": int((student.rows["target"] < 0).sum())}
-    run.finish(counts, described.rejected, "\n".join([*notes, summarise(results)]))
-
-
-def _notes(student: Student, rank: int) -> list[str]:
-    rows, repeats = student.rows, counted(student.settings.repeats, "random 2:1 split")
-    labelled, splits = rows[rows["target"] >= 0], split_for(rows, student.settings.seed, 0)
-    if has_own_splits(rows):
-        notes = ["DATA's own splits were used. The spread is a bootstrap's standard deviation."]
-    elif has_groups(labelled):
-        notes = [f"The mean and spread are over {repeats} by group."]
-    else:
-        notes = [f"The mean and spread are over {repeats} by patch, for want of groups."]
-        notes[0] += " A slide may be on both sides, so the scores may flatter."
-    if rank < PCA_RANKS[-1]:
-        notes.append(f"With so few rows or varying features, PCA's rank was lowered to {rank}.")
-    if twins := (splits == "").sum():
-        notes.append(f"Dropped {counted(twins, 'training patch')} identical to held-out ones.")
-    if (splits[labelled.index] == TRAIN).sum() > EXACT_SVM_ROWS:
-        notes.append(f"Past {EXACT_SVM_ROWS:,} training rows, the SVM's kernel is approximated.")
-    return notes
+    write_json(run.path(METRICS_FILE), metrics)
+    splitting = splitting_sentence(plan)
+    notes = notes + caveats(plan, config, repeats["pca_rank"].min(), detector["inner_folds"])
+    write_transfer_report(
+        run, results, config, metrics, extracted.seconds, detector["examples"], splitting, notes
+    )
+    counts = {"patches": len(plan.table), "unlabelled": int((plan.table["target"] < 0).sum())}
+    summary = "\n".join([splitting, *notes, summarise(results, metrics)])
+    run.finish(counts, extracted.rejected, summary)
