@@ -51,12 +51,17 @@ def view_for_size(config: DetectorConfig, size: Size, sigma: float = 0.0) -> Vie
     Raises:
         InputError: If the detector was not fitted for `sigma`.
     """
-    for downsample in sorted({view.downsample for view in config.views}):
+    downsamples = sorted({view.downsample for view in config.views})
+    for downsample in downsamples:
+        full = np.array(scaled(config.size, downsample))
+        if config.native_size is None:
+            # Format 1 may have enlarged its training files, so only a view's own size is a sign.
+            if np.allclose(size, full, rtol=_MOST_ENLARGEMENT - 1):
+                return fitted_view(config, downsample, sigma)
         # Training patches that were themselves enlarged had no more detail than their files.
-        needed = np.minimum(scaled(config.size, downsample), config.native_size or config.size)
-        if (needed <= _MOST_ENLARGEMENT * np.array(size)).all():
-            break
-    return fitted_view(config, downsample, sigma)
+        elif (np.minimum(full, config.native_size) <= _MOST_ENLARGEMENT * np.array(size)).all():
+            return fitted_view(config, downsample, sigma)
+    return fitted_view(config, downsamples[-1] if config.native_size else None, sigma)
 
 
 class Detector:

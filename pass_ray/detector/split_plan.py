@@ -38,8 +38,8 @@ class Partition:
 class SplitPlan:
     """Every repeat of an experiment.
 
-    `table` has each row's `id`, `group`, `target` (-1 if unlabelled), `digest`, and fold in each
-    partition. A row that is ever scored has that `split`, and a jackknife `block`; others have "".
+    `table` has each row's `id`, any `slide`, `group`, `target` (-1 if unlabelled), `digest`, and
+    fold in each partition. A row that is ever scored has a `split` and a jackknife `block`.
     """
 
     table: pd.DataFrame
@@ -62,7 +62,8 @@ class SplitPlan:
         """
         labelled = (rows["target"] >= 0).to_numpy()
         require(labelled.any(), "No labelled patch can be read.")
-        table = rows[["id", "group", "target", "digest"]].astype({"group": "category"})
+        table = rows.filter(["id", "slide", "group", "target", "digest"])
+        table = table.astype({"group": "category"})
         held_out = set(rows["split"][labelled].unique()) - {TRAIN}
         uses_own_splits = bool(held_out) and not settings.folds
         if uses_own_splits:

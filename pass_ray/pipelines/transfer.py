@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from pass_ray.data.manifest import load_manifest
@@ -21,7 +20,7 @@ from pass_ray.io import storage
 from pass_ray.io.csv_files import write_csv
 from pass_ray.io.rows import is_stitched
 from pass_ray.kernels.seeds import generator
-from pass_ray.messages import counted, say
+from pass_ray.messages import counted
 from pass_ray.models.model_config import DetectorConfig
 from pass_ray.models.model_files import MODEL_OUTPUTS
 from pass_ray.models.stored_features import FeatureStore

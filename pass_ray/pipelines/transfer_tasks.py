@@ -19,7 +19,7 @@ from pass_ray.data.predictions import (
     write_predictions,
 )
 from pass_ray.detector.examples import example_pictures
-from pass_ray.detector.experiment import ReadFeatures, TransferExperiment
+from pass_ray.detector.experiment import TransferExperiment
 from pass_ray.detector.model import ENCODER, Detector
 from pass_ray.detector.scores import in_batches, score_partition
 from pass_ray.detector.split_plan import Partition, SplitPlan, held_out_rows, training_rows
@@ -104,7 +104,7 @@ class TransferWorker:
 
     def _read(self, view: View, positions: np.ndarray) -> np.ndarray:
         extractor = FeatureExtractor(self.config.descriptor, {})
-        return extractor.for_learning(self.features.read(view, self._table["id"].iloc[positions]))
+        return extractor.for_learning(self.features.read(view, self._table.iloc[positions]))
 
     def _experiment(self, training: np.ndarray) -> TransferExperiment:
         return TransferExperiment(self._table, training, self._read, len(self.config.classes))

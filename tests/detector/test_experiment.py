@@ -144,13 +144,17 @@ def test_a_duplicate_of_a_test_row_is_not_trained_on():
     rows.loc[40:, "split"] = "test"
     rows.loc[3, "digest"] = rows.loc[50, "digest"]
     plan = SplitPlan.of(rows, ONE_SPLIT)
-    assert set(np.flatnonzero(training_rows(plan.table, plan.partitions[0], 0))) == {*range(40)} - {3}
+    assert set(np.flatnonzero(training_rows(plan.table, plan.partitions[0], 0))) == {*range(40)} - {
+        3
+    }
     rows.loc[:39, "digest"] = rows.loc[50, "digest"]
     with pytest.raises(InputError, match="two classes with two training patches"):
         SplitPlan.of(rows, ONE_SPLIT)
 
 
-@pytest.mark.parametrize(("held", "refits"), [("train", True), ("validation", True), ("test", False)])
+@pytest.mark.parametrize(
+    ("held", "refits"), [("train", True), ("validation", True), ("test", False)]
+)
 def test_the_detector_is_refitted_unless_there_is_a_test_split(held, refits):
     rows, _ = world(100)
     rows.loc[60:, "split"] = held
@@ -234,13 +238,13 @@ def test_the_saved_arrays_compute_what_scikit_learn_does():
 
 @pytest.mark.parametrize(
     ("native", "side", "downsample"),
-    [(96, 300, 1), (96, 94, 1), (96, 72, 2), (96, 48, 2), (96, 30, 4), (96, 9, 4), (50, 50, 1)],
+    [(96, 300, 1), (96, 94, 1), (96, 72, 2), (96, 48, 2), (96, 30, 4), (96, 9, 4), (50, 50, 1), (None, 40, 1), (None, 48, 2)],
 )
 def test_the_view_is_the_finest_that_an_image_has_the_pixels_for(native, side, downsample):
     config = DetectorConfig(
         classes=("a", "b"),
         size=(96, 96),
-        native_size=(native, native),
+        native_size=native and (native, native),
         descriptor=MclbpDescriptor(),
         views=(View(1), View(2), View(4)),
     )

@@ -43,7 +43,13 @@ def test_every_condition_is_reported(folder):
     repeats = pd.read_csv(folder / "out/repeats.csv")
     assert repeats["repeat"].value_counts().to_dict() == dict.fromkeys(range(3), len(results))
     page = (folder / "out/report.html").read_text()
-    for words in ("3 splits by group", "rank was lowered", "per mm²", "bm3d-retrained", "for cancer"):
+    for words in (
+        "3 splits by group",
+        "rank was lowered",
+        "per mm²",
+        "bm3d-retrained",
+        "for cancer",
+    ):
         assert words in page
 
 
@@ -66,7 +72,9 @@ def test_small_or_noisy_images_are_classified_at_their_own_scale(folder):
     assert np.array(model.classes)[mixed.argmax(1)].tolist() == labels * 2
     rng = np.random.default_rng(0)
     noisy = [image / 255 + rng.normal(0, 0.1, (32, 32, 1)) for image in half]
-    assert np.mean(np.array(model.classes)[model.predict(noisy, sigma=0.1).argmax(1)] == labels) > 0.7
+    assert (
+        np.mean(np.array(model.classes)[model.predict(noisy, sigma=0.1).argmax(1)] == labels) > 0.7
+    )
     with pytest.raises(pass_ray.InputError, match="fitted only for"):
         model.predict(images, 3)
 
@@ -87,7 +95,7 @@ def test_folds_on_stored_features_compute_only_the_missing_view(command, folder,
     scored = pd.read_csv(tmp_path / "out/results.csv").query("condition == 'hr'").iloc[0]
     assert (metrics["groups"], metrics["auc"]) == (9, pytest.approx(scored["auc"]))
     page = (tmp_path / "out/report.html").read_text()
-    assert ("bm3d" in page, "<th class=\"text\">σ" in page) == (False, False)
+    assert ("bm3d" in page, '<th class="text">σ' in page) == (False, False)
 
 
 def test_with_a_test_split_the_scores_are_the_saved_encoders(command, tmp_path):
