@@ -238,7 +238,17 @@ def test_the_saved_arrays_compute_what_scikit_learn_does():
 
 @pytest.mark.parametrize(
     ("native", "side", "downsample"),
-    [(96, 300, 1), (96, 94, 1), (96, 72, 2), (96, 48, 2), (96, 30, 4), (96, 9, 4), (50, 50, 1), (None, 40, 1), (None, 48, 2)],
+    [
+        (96, 300, 1),
+        (96, 94, 1),
+        (96, 72, 2),
+        (96, 48, 2),
+        (96, 30, 4),
+        (96, 9, 4),
+        (50, 50, 1),
+        (None, 40, 1),
+        (None, 48, 2),
+    ],
 )
 def test_the_view_is_the_finest_that_an_image_has_the_pixels_for(native, side, downsample):
     config = DetectorConfig(
