@@ -23,11 +23,13 @@ class Network(nn.Module):
     std: torch.Tensor
 
     def __init__(
-        self, backbone: Any, spec: BackboneSpec, *, fixed_size: Size | None = None
+        self, backbone: Any, spec: BackboneSpec, size: Size, *, fixed_size: Size | None = None
     ) -> None:
         super().__init__()
         self.backbone: nn.Module = backbone
         self.spec = spec
+        self.size = size
+        self.classes: int = backbone.num_classes
         self._fixed_size = fixed_size
         # A classifier learns from the whole patch, since its label is that of the whole patch.
         self._crop_fraction = 1.0 if backbone.num_classes else spec.crop_fraction
@@ -73,7 +75,7 @@ class Network(nn.Module):
 
     @torch.inference_mode()
     def outputs(self, images: np.ndarray) -> torch.Tensor:
-        """In full precision, so that a patch's result does not depend on its batch."""
+        """One batch in torch. `Engine` is the fast way, and takes any number of patches."""
         return self.eval()(torch.from_numpy(images).to(self.mean.device))
 
 
@@ -101,7 +103,7 @@ def build(spec: BackboneSpec, classes: int, size: Size, weights: str = "random")
 
         backbone = build_transformers(spec, classes, size, weights)
     _zero_head(backbone, classes)
-    return Network(backbone, spec, fixed_size=fixed_size)
+    return Network(backbone, spec, size, fixed_size=fixed_size)
 
 
 def _zero_head(backbone: Any, classes: int) -> None:

@@ -44,7 +44,7 @@ class StoreConfig:
     """The width in µm that a patch shows. None if that is unknown, or differs among patches."""
     views: tuple[View, ...]
     precision: str
-    """float32, bfloat16, float16 or int8."""
+    """float32, bfloat16, float16 or qint8."""
     seed: int
     """The seed of the noise."""
 

@@ -1,5 +1,6 @@
 """Building a timm model from its spec, for an input size."""
 
+import inspect
 from typing import Any
 
 import timm
@@ -34,6 +35,44 @@ class ClassAndMeanToken(nn.Module):
         return self.head(torch.cat([tokens[:, 0], patches.mean(1)], 1))
 
 
+class InnerLayers(nn.Module):
+    """A timm model whose features join the pooled outputs of `spec.layers`. Later ones are cut."""
+
+    num_classes = 0
+
+    def __init__(self, encoder: Any, spec: BackboneSpec) -> None:
+        super().__init__()
+        require(
+            hasattr(encoder, "prune_intermediate_layers") and hasattr(encoder, "feature_info"),
+            f"timm can't give the inner layers of {spec.name}. Leave out --layers.",
+        )
+        count = len(encoder.feature_info)
+        require(
+            spec.layers[0] >= 1 and spec.layers[-1] <= count,
+            f"--layers takes numbers from 1 to {count} for {spec.name}.",
+        )
+        self._indices = [number - 1 for number in spec.layers]
+        self._has_class_token = getattr(encoder, "cls_token", None) is not None and (
+            "return_prefix_tokens" in inspect.signature(encoder.forward_intermediates).parameters
+        )
+        encoder.prune_intermediate_layers(self._indices)
+        self.encoder = encoder
+
+    def get_classifier(self) -> nn.Module:
+        return nn.Identity()
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        options = {"indices": self._indices, "stop_early": True, "intermediates_only": True}
+        if not self._has_class_token:
+            maps = self.encoder.forward_intermediates(inputs, **options)
+            return torch.cat([each.mean((2, 3)) for each in maps], 1)
+        blocks = self.encoder.forward_intermediates(
+            inputs, norm=True, return_prefix_tokens=True, output_fmt="NLC", **options
+        )
+        pooled = [torch.cat([prefix[:, 0], patches.mean(1)], 1) for patches, prefix in blocks]
+        return torch.cat(pooled, 1)
+
+
 def build_timm(
     spec: BackboneSpec, classes: int, size: Size, weights: str
 ) -> tuple[nn.Module, Size | None]:
@@ -46,6 +85,9 @@ def build_timm(
     options = {**_arguments(spec), "num_classes": 0 if joined else classes}
     sizing, fixed_size = _sizing(spec, options, size, encoder=not classes)
     model = create_with_weights(spec, options | sizing, weights)
+    if spec.layers:
+        require(not classes, "--layers is for a frozen encoder, and not for fine-tuning.")
+        return InnerLayers(model, spec), fixed_size
     require(
         not joined or getattr(model, "cls_token", None) is not None,
         f"{spec.name} has no class token, so it can't be pooled as class+mean.",

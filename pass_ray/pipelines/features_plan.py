@@ -25,7 +25,7 @@ _MOST_ROWS = {MclbpDescriptor: 512, EncoderDescriptor: 64}  # Seconds of work, t
 _ROWS_PER_PART = 8192
 _VECTOR_SETTINGS = (
     *("descriptor", "pooling", "weights", "mean", "std"),
-    *("encoder_size", "encoder_pooling", "turns", "size", "precision"),
+    *("encoder_size", "encoder_pooling", "layers", "turns", "size", "precision"),
 )
 
 
@@ -100,11 +100,13 @@ def stored_plan(settings: DescriptorSettings, store: FeatureStore) -> FeaturePla
     stored = (read_record(store.path) or {})["settings"]
     defaults = DescriptorSettings()
     given = {name: getattr(settings, name) for name in _VECTOR_SETTINGS}
-    before = {name: _as_setting(stored[name]) for name in _VECTOR_SETTINGS}
+    before = {
+        name: _as_setting(stored.get(name, getattr(defaults, name))) for name in _VECTOR_SETTINGS
+    }
     agreed = {
         "size": given["size"] is None or (given["size"],) * 2 == store.config.size,
         "precision": given["precision"]
-        in ("auto", {"float32": "full"}.get(store.config.precision, store.config.precision)),
+        in ("auto", "full" if store.config.precision == "float32" else "auto"),
     }
     differing = [name for name in given if given[name] != before[name] and not agreed.get(name)]
     if settings.descriptor and differing:
@@ -131,8 +133,8 @@ def _as_setting(value: object) -> object:
 def _descriptor(settings: DescriptorSettings) -> Descriptor:
     if settings.descriptor in (None, "mclbp"):
         require(
-            settings.turns == 1 and settings.encoder_pooling is None,
-            "--turns and --encoder-pooling are for encoders. Name one with --descriptor.",
+            settings.turns == 1 and not (settings.encoder_pooling or settings.layers),
+            "--turns, --layers and --encoder-pooling are for encoders. Give a --descriptor.",
         )
         return MclbpDescriptor(pooling=settings.pooling, denoiser=settings.denoiser)
     require_extra("train", "torch", "timm")
@@ -141,8 +143,9 @@ def _descriptor(settings: DescriptorSettings) -> Descriptor:
     backbone = resolve_backbone(
         str(settings.descriptor), settings.weights, settings.mean or None, settings.std or None
     )
+    pooling = settings.encoder_pooling or backbone.pooling
     return EncoderDescriptor(
-        backbone=replace(backbone, pooling=settings.encoder_pooling or backbone.pooling),
+        backbone=replace(backbone, pooling=pooling, layers=settings.layers),
         size=settings.encoder_size,
         denoiser=settings.denoiser,
         turns=settings.turns,

@@ -33,6 +33,9 @@ class DescriptorSettings(DataSettings):
     encoder_pooling: Literal["default", "class+mean"] | None = None
     """default is a transformer's class token or a CNN's average. class+mean joins the class token
     to the mean patch token. By default, what the encoder's makers use."""
+    layers: tuple[int, ...] = ()
+    """Join the outputs of these blocks of an encoder, counted from 1, in place of its last: a
+    transformer's class token and mean patch token, or the average of a CNN's stage."""
     turns: int = 1
     """Average an encoder's vector over this many of the square's symmetries: 1, 4 or 8."""
     precision: Precision = "auto"
@@ -55,6 +58,12 @@ class DescriptorSettings(DataSettings):
         if hasattr(self, "sigma"):
             require_several(self, "sigma")
             require_range(self, "sigma", 0.0, 10.0)
+        require(isinstance(self.layers, tuple), "--layers takes a tuple of values.")
+        require_range(self, "layers", 1, 1000)
+        require(
+            not (self.layers and self.encoder_pooling),
+            "Give --layers or --encoder-pooling, not both.",
+        )
         require(self.turns in (1, 4, 8), f"--turns takes 1, 4 or 8, not {self.turns!r}.")
         require(
             self.encoder_pooling in (None, "default", "class+mean"),

@@ -245,3 +245,25 @@ def test_specs_and_presets_need_no_torch():
     modules = "pass_ray.models.backbone_spec, pass_ray.models.presets"
     script = f"import sys, {modules}; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"
+
+
+@pytest.mark.parametrize("name", ["test_vit", "test_resnet", "test_efficientnet"])
+def test_inner_layers_are_pooled_and_joined(tmp_path, name):
+    source, file = saved(tmp_path, name)
+    spec = replace(resolve_backbone(name, file, **GIVEN), layers=(3, 2))
+    network = build(spec, 0, (160, 160), file)
+    pixels = images((160, 160))
+    outputs = []
+    for info in list(source.feature_info)[1:3]:
+        layer = source.get_submodule(info["module"])
+        layer.register_forward_hook(lambda _, __, output: outputs.append(output.clone()))
+    source(network.normalise(torch.from_numpy(pixels)))
+    if name == "test_vit":
+        tokens = map(source.norm, outputs)
+        pooled = [torch.cat([each[:, 0], each[:, 1:].mean(1)], 1) for each in tokens]
+    else:
+        pooled = [each.mean((2, 3)) for each in outputs]
+    torch.testing.assert_close(network.outputs(pixels), torch.cat(pooled, 1))
+    assert len(network.state_dict()) < len(source.state_dict())
+    with pytest.raises(InputError, match=f"from 1 to {len(source.feature_info)}"):
+        build(replace(spec, layers=(13,)), 0, (160, 160))
