@@ -8,12 +8,13 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 
-from pass_ray.messages import InputError, JobError, messages_to, say
+from pass_ray.messages import InputError, JobError, messages_to, require_supported_system, say
 
 
 @contextmanager
 def owning_process(verbose: bool) -> Iterator[None]:
     """Stop on SIGTERM as on Ctrl-C and, unless `verbose`, show no output but ours."""
+    require_supported_system()
     with ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():
             before = signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))

@@ -57,6 +57,7 @@ def header_score(cells: Sequence[str], chosen: Mapping[str, str]) -> int:
 
 
 def looks_like_file(cell: str) -> bool:
+    """Whether a cell has a digit or an ending, as a file's name does and a column's seldom does."""
     return bool(re.search(r"\d|\.\w", cell)) and not cell.startswith("Unnamed: ")
 
 

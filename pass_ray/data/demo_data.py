@@ -16,7 +16,10 @@ from pass_ray.io.names import NORMAL, TUMOR
 from pass_ray.kernels.seeds import generator
 
 DEMO_MPP = 0.5
-_SIDE, _STRIDE, _PER_CLASS = 128, 32, 48
+_SIDE = 128
+_STRIDE = 32
+_PER_CLASS = 48
+_GLASS = 244
 
 
 def write_demo_input(folder: str) -> None:
@@ -34,7 +37,10 @@ def write_demo_input(folder: str) -> None:
             storage.write_bytes(
                 storage.join(folder, "patches", label, f"{index}.png"), encode(crop, "png")
             )
-    mosaic, lesion, rng = np.full((18 * _SIDE, 24 * _SIDE, 3), 244, np.uint8), [], generator("demo")
+    mosaic = np.full((18 * _SIDE, 24 * _SIDE, 3), _GLASS, np.uint8)
+    lesion = []
+    rng = generator("demo")
+    # The tissue is an ellipse of crops, and the lesion a disc in its right half.
     for row, column in np.ndindex(18, 24):
         if np.hypot((row - 8.5) / 8, (column - 11.5) / 11) < 1:
             label = TUMOR if np.hypot(row - 7, column - 15) < 3.6 else NORMAL

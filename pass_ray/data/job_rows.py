@@ -23,7 +23,8 @@ _WHOLE_BYTES = 64 << 20  # A file up to this size, as tables and annotations are
 
 def job_output(data: str) -> str | None:
     """The OUT that `data` names, itself or by its manifest. None if it is a user's own data."""
-    name, parent = storage.name(data), storage.parent(data)
+    name = storage.name(data)
+    parent = storage.parent(data)
     if name in (MANIFEST_FILE, "images") and read_record(parent):
         require(name == MANIFEST_FILE, f"Give {parent} itself. Its manifest names the sources.")
         return parent
@@ -115,7 +116,8 @@ def _check(out: str, record: Record) -> tuple[dict[str, str], list[str]]:
     for shard in record["shards"].values():
         for slide in shard.get("records", []):
             sources |= slide.get("sources", {})
-    moved, changed = {}, []
+    moved = {}
+    changed = []
     for path, before in sources.items():
         now = next(filter(storage.exists, storage.after_move(path, record["out"], out)), None)
         if now is None or before is None:
@@ -140,7 +142,8 @@ def _check_format1(out: str) -> tuple[dict[str, str], list[str]]:
     """Format 1 holds neither its own path nor digests, but it has each slide's width and height."""
     from pass_ray.io.slide import Slide
 
-    moved, changed = {}, []
+    moved = {}
+    changed = []
     if not storage.exists(storage.join(out, "slides.csv")):
         return {}, []
     ended = storage.info(storage.join(out, RUN_FILE)).mtime_ns

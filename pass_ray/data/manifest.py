@@ -133,6 +133,7 @@ def across_splits(keys: pd.Series, splits: pd.Series) -> dict[str, list[str]]:
 
 
 def find_leaks(rows: pd.DataFrame) -> list[str]:
+    """A sentence for each group and each file that is in two splits."""
     return [
         f"{kind} {key} is in {' and '.join(splits)}"
         for kind, keys in (("Group", rows["group"]), ("File", places(rows)))
@@ -141,6 +142,7 @@ def find_leaks(rows: pd.DataFrame) -> list[str]:
 
 
 def refuse_leaks(rows: pd.DataFrame) -> None:
+    """Raise InputError if a group or a file is in two splits."""
     if leaks := find_leaks(rows):
         listed = name_some(leaks, separator="\n  ")
         raise InputError(f"The splits leak. Keep each of these in one split:\n  {listed}")

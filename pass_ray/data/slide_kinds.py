@@ -26,6 +26,7 @@ _PICTURES_PER_SLIDE = 10  # More than a slide's thumbnails and masks come to.
 
 
 def ends_with(paths: pd.Series, suffixes: Iterable[str]) -> pd.Series:
+    """Which paths have one of the endings, in any case."""
     return paths.str.contains(f"(?:{'|'.join(map(re.escape, suffixes))})$", case=False)
 
 

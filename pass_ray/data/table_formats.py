@@ -77,12 +77,12 @@ def _read_csv(path: str, score: HeaderScore) -> tuple[pd.DataFrame, list[str]]:
         raise InputError(f"{path} is not a CSV file: {error}.") from None
     start, left_out = _find_header(first_rows, score)
     names = [str(index) for index in range(len(first_rows[start]))]
-    misfits: list[arrow_csv.InvalidRow] = []
+    bad_rows: list[arrow_csv.InvalidRow] = []
 
-    def on_misfit(row: arrow_csv.InvalidRow) -> str:
+    def on_bad_row(row: arrow_csv.InvalidRow) -> str:
         if not row.text.strip(_BLANKS):
             return "skip"
-        misfits.append(row)
+        bad_rows.append(row)
         return "error"
 
     try:
@@ -92,13 +92,13 @@ def _read_csv(path: str, score: HeaderScore) -> tuple[pd.DataFrame, list[str]]:
             arrow_csv.ParseOptions(
                 delimiter=_delimiter(lines[start]),
                 newlines_in_values=True,
-                invalid_row_handler=on_misfit,
+                invalid_row_handler=on_bad_row,
             ),
             arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
         )
     except pa.ArrowInvalid as error:
-        require(misfits, f"{path} is not a CSV file: {error}")
-        row = misfits[0]
+        require(bad_rows, f"{path} is not a CSV file: {error}")
+        row = bad_rows[0]
         number = text.count("\n", 0, text.find(f"\n{row.text}") + 1) + 1
         raise InputError(
             f"Line {number:,} of {path} does not fit its header. It has "

@@ -41,6 +41,7 @@ class Table:
     unused: list[str]
 
     def say_columns(self) -> None:
+        """Print which columns were used, and which were not."""
         used = [
             name if column_key(name) == column_key(role) else f"{name} as the {role}"
             for role, name in self.used.items()

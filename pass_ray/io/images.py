@@ -68,6 +68,7 @@ def decode(content: bytes, size: Size | None = None) -> np.ndarray:
 
 
 def on_white(image: Image.Image) -> Image.Image:
+    """The image as 8-bit RGB over white. Raises UnreadableError for 32-bit pixels."""
     if image.mode.startswith("I;16"):
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     elif image.mode in ("I", "F"):
@@ -83,6 +84,7 @@ def _is_opaque(image: Image.Image) -> bool:
 
 
 def resize(image: np.ndarray, size: Size) -> np.ndarray:
+    """To (width, height): by area when shrinking, and else bilinearly."""
     height, width = image.shape[:2]
     if (width, height) == size:
         return image

@@ -10,9 +10,11 @@ import pandas as pd
 
 from pass_ray.messages import require
 
-TRAIN, VALIDATION = "train", "validation"
+TRAIN = "train"
+VALIDATION = "validation"
 CROSS_VALIDATION = "cross-validation"  # The split of rows that a fold held out.
-TUMOR, NORMAL = "tumor", "normal"
+TUMOR = "tumor"
+NORMAL = "normal"
 _SPLIT_SYNONYMS = {
     **dict.fromkeys(("train", "training"), TRAIN),
     **dict.fromkeys(("val", "valid", "validate", "validation", "dev"), VALIDATION),
@@ -28,13 +30,14 @@ def keyword(text: str) -> str:
 def split_name(text: str) -> str:
     """`train`, `validation`, or the lower-case name of a test split."""
     name = keyword(text)
-    if name not in _SPLIT_SYNONYMS:  # A slip of the finger must not become a test split.
+    if name not in _SPLIT_SYNONYMS:  # A typing error must not become a test split.
         meant = get_close_matches(name, (TRAIN, "training", VALIDATION), 1, 0.8)
         require(not meant, f"Is the split {text!r} meant to be {''.join(meant)}? Rename it.")
     return _SPLIT_SYNONYMS.get(name, name)
 
 
 def looks_like_split(text: str) -> bool:
+    """Whether a folder or a cell has the usual name of a split."""
     return text.lower() in _SPLIT_SYNONYMS or text.lower().startswith("test")
 
 
@@ -62,6 +65,7 @@ def in_natural_order(names: Iterable[str]) -> list[str]:
 
 
 def in_split_order(splits: Iterable[str]) -> list[str]:
+    """The distinct splits: train, validation, and then the test splits."""
     return sorted(in_natural_order(splits), key=lambda split: (split != TRAIN, split != VALIDATION))
 
 

@@ -23,6 +23,7 @@ def row_batches(rows: pd.DataFrame, size: int) -> list[pd.DataFrame]:
 
 
 def is_stitched(rows: pd.DataFrame) -> pd.Series:
+    """Which rows are stitched patches."""
     return rows["sources"].notna() if "sources" in rows else pd.Series(False, rows.index)
 
 

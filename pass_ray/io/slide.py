@@ -97,7 +97,7 @@ class Slide:
         unread: Which of the file's images and planes are left out, in words, or "".
 
     Raises:
-        UnreadableError: The file is missing, damaged or unsupported. The message gives the cure.
+        UnreadableError: The file is missing, damaged or unsupported. The message gives the fix.
     """
 
     def __init__(self, path: str, reader: ReaderName | None = None) -> None:
@@ -194,6 +194,7 @@ class Slide:
             yield from self._read_near(level, corners, half, side, size)
 
     def thumbnail_size(self, downsample: float) -> Size:
+        """The (width, height) of the scanned area, `downsample` times smaller."""
         width, height = self.bounds[2:]
         return max(1, round(width / downsample)), max(1, round(height / downsample))
 

@@ -30,10 +30,12 @@ name = posixpath.basename
 
 
 def is_remote(path: str) -> bool:
+    """Whether `path` is in object storage."""
     return "://" in path
 
 
 def absolute(path: PathLike) -> str:
+    """`path` with links and ~ resolved. Raises InputError for a URI that is not supported."""
     text = os.fspath(path)
     if not is_remote(text):
         return Path(text).expanduser().resolve().as_posix()
@@ -74,15 +76,18 @@ def locate(path: str) -> tuple[fs.FileSystem, str]:
 
 
 def info(path: str) -> fs.FileInfo:
+    """The type, size and time of `path`. A missing one has the type NotFound."""
     system, inner = locate(path)
     return system.get_file_info(inner)
 
 
 def exists(path: str) -> bool:
+    """Whether there is a file or a folder at `path`."""
     return bool(info(path).type != fs.FileType.NotFound)
 
 
 def is_folder(path: str) -> bool:
+    """In a bucket, a folder is a prefix that some key has."""
     return bool(info(path).type == fs.FileType.Directory)
 
 
@@ -110,6 +115,7 @@ def stamps(paths: Iterable[str]) -> Iterator[tuple[int, int] | None]:
 
 
 def open_file(path: str) -> BinaryIO:
+    """A seekable file to read. Raises FileNotFoundError, or another OSError."""
     if not is_remote(path):
         return open(path, "rb")
     system, inner = locate(path)
@@ -118,6 +124,7 @@ def open_file(path: str) -> BinaryIO:
 
 
 def read_bytes(path: str) -> bytes:
+    """All of a file."""
     with open_file(path) as file:
         return file.read()
 
@@ -140,12 +147,15 @@ def writing(path: str) -> Iterator[str]:
 
 
 def write_bytes(path: str, content: bytes) -> None:
+    """The file appears whole, or not at all."""
     with writing(path) as partial:
         Path(partial).write_bytes(content)
 
 
 def copy(source: str, target: str) -> None:
-    (source_system, source), (target_system, target) = locate(source), locate(target)
+    """One file, between any two disks or buckets."""
+    source_system, source = locate(source)
+    target_system, target = locate(target)
     fs.copy_files(
         source, target, source_filesystem=source_system, destination_filesystem=target_system
     )
@@ -184,12 +194,14 @@ def read_ahead(read: Callable[[str], Item], names: Iterable[str]) -> Iterator[It
 
 
 def remove(path: str) -> None:
+    """Remove a file, if it is there."""
     system, inner = locate(path)
     with suppress(FileNotFoundError):
         system.delete_file(inner)
 
 
 def remove_folder(path: str) -> None:
+    """Remove a folder and all in it, if it is there."""
     system, inner = locate(path)
     # On Google Storage a missing folder is another error, and an emptied one is "not found".
     with suppress(FileNotFoundError):

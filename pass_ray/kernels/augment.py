@@ -17,8 +17,8 @@ _LEVELS = np.arange(256)
 def augment(image: ArrayLike, seed: Seed | None = None) -> np.ndarray:
     """Augment a patch as Wang et al. (arXiv 2502.16162) do.
 
-    Each flip has even odds. Then come none to all five of blur, Gaussian noise, dropout, a hue and
-    saturation shift, and a contrast change, in random order.
+    Each flip has probability 0.5. Then come none to all five of blur, Gaussian noise, dropout, a
+    hue and saturation shift, and a contrast change, in random order.
 
     Args:
         image: (H, W, 3) uint8 RGB.
@@ -27,6 +27,9 @@ def augment(image: ArrayLike, seed: Seed | None = None) -> np.ndarray:
 
     Returns:
         A new array of the same shape and dtype.
+
+    Raises:
+        ValueError: The image is not uint8 RGB.
     """
     rng = from_seed(seed)
     result = random_flips(as_rgb(image), rng)
@@ -36,20 +39,24 @@ def augment(image: ArrayLike, seed: Seed | None = None) -> np.ndarray:
 
 
 def random_flips(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """A copy, flipped on each axis with probability 0.5."""
     axis = rng.integers(-1, 3)  # OpenCV's codes for both, vertical and horizontal; then neither.
     return image.copy() if axis == 2 else cv2.flip(image, int(axis))
 
 
 def gaussian_blur(image: np.ndarray, sigma: float) -> np.ndarray:
+    """With imgaug's window for that σ, in pixels."""
     side = int(max(3.3 * sigma, 5)) | 1
     return cv2.GaussianBlur(image, (side, side), sigma) if sigma > 1e-3 else image
 
 
 def mean_blur(image: np.ndarray, side: int) -> np.ndarray:
+    """The mean of the square of that side about each pixel."""
     return cv2.blur(image, (side, side))
 
 
 def median_blur(image: np.ndarray, side: int) -> np.ndarray:
+    """The median of the square about each pixel. An even side is raised by one."""
     side |= 1
     if side <= 5:  # From 7, OpenCV leaves its sorting networks and is ten times slower.
         return cv2.medianBlur(image, side)
@@ -76,7 +83,8 @@ def _median(padded: np.ndarray, window: tuple[int, ...]) -> np.ndarray:
             for line in range(y, y + side):
                 row = padded[line]
                 for x in range(median.size):
-                    guess, count = np.uint8(median[x] | bit), below[x]
+                    guess = np.uint8(median[x] | bit)
+                    count = below[x]
                     for offset in range(len(window)):
                         count = np.uint8(count + np.uint8(row[x + 3 * offset] < guess))
                     below[x] = count
@@ -88,6 +96,7 @@ def _median(padded: np.ndarray, window: tuple[int, ...]) -> np.ndarray:
 def add_noise(
     image: np.ndarray, sigma: float, per_channel: bool, rng: np.random.Generator
 ) -> np.ndarray:
+    """Add Gaussian noise of `sigma` grey levels, to each channel apart or to all alike."""
     amounts = np.rint(_normal_quantiles() * np.float32(sigma)).astype(np.int16)
     return _add(read_only(image).ravel(), amounts, _draws(image, per_channel, rng)).reshape(
         image.shape
@@ -97,6 +106,7 @@ def add_noise(
 def drop_out(
     image: np.ndarray, rate: float, per_channel: bool, rng: np.random.Generator
 ) -> np.ndarray:
+    """Set each pixel, or each of its channels, to 0 with probability `rate`."""
     kept = (_draws(image, per_channel, rng) >= np.uint16(rate * 65536)).view(np.uint8)
     if per_channel:
         return image * kept.reshape(image.shape)
@@ -130,6 +140,7 @@ def _add(values: np.ndarray, amounts: np.ndarray, draws: np.ndarray) -> np.ndarr
 
 
 def shift_hue_and_saturation(image: np.ndarray, amount: int) -> np.ndarray:
+    """Add `amount`, on a scale of 255, to both. The hue wraps around."""
     hue = (_LEVELS + int(amount * 180 / 255)) % 180
     table = np.dstack([hue, np.clip(_LEVELS + amount, 0, 255), _LEVELS]).astype(np.uint8)
     hsv = cv2.cvtColor(image, cv2.COLOR_RGB2HSV)

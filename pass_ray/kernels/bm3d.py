@@ -17,10 +17,12 @@ from pass_ray.kernels.bm3d_groups import gather_haar, noise_variances, scatter_h
 from pass_ray.kernels.bm3d_matching import BLOCK, STEP, match_blocks
 from pass_ray.kernels.jit import kernel
 
-_GROUP = 16
-_THRESHOLD_REACH, _WIENER_REACH = 17, 7  # How far matches are sought, in pixels.
+_GROUP = 16  # The most blocks in a stack.
+_THRESHOLD_REACH = 17  # How far matches are sought, in pixels.
+_WIENER_REACH = 7
 # In units of each coefficient's noise. The threshold rises as noise makes up more of the image.
-_THRESHOLDS, _WIENER_STRENGTH = (2.9, 3.45), 0.28
+_THRESHOLDS = (2.9, 3.45)
+_WIENER_STRENGTH = 0.28
 _MATCHING_BLUR = 0.43  # Without it, blocks are matched on their noise when σ is high.
 _COVARIANCES = overlap_covariances()
 
@@ -34,6 +36,9 @@ def denoise(image: ArrayLike, sigma: float | None = None) -> np.ndarray:
 
     Returns:
         (H, W) float32 on the same scale.
+
+    Raises:
+        ValueError: The image is not grey or not finite, or `sigma` is negative.
     """
     if np.ndim(image) != 2:
         raise ValueError(f"Expected a grey image of shape (height, width), not {np.shape(image)}.")
@@ -54,6 +59,7 @@ def denoise(image: ArrayLike, sigma: float | None = None) -> np.ndarray:
 
 
 def estimate_sigma(image: np.ndarray) -> float:
+    """The standard deviation of a grey image's noise, from its wavelet detail. 0 if it is flat."""
     from skimage import restoration
 
     if not np.ptp(image) or min(image.shape) < 5:
@@ -91,16 +97,20 @@ def _filter(
     Each position is transformed once and inverted once, in a ring of the rows now in reach.
     """
     height, width = noisy.shape
-    ring, most = min(2 * reach + 1, height - 7), moves.shape[2]
+    ring = min(2 * reach + 1, height - 7)
+    most = moves.shape[2]
     spectra = np.empty((2, ring, width - 7, 64), np.float32)
     sums = np.zeros((ring, width - 7, 64), np.float32)
     noisy_spectra = spectra[0].reshape(-1, 64)
     guide_spectra = spectra[1].reshape(-1, 64)
     flat_sums = sums.reshape(-1, 64)
-    total, weights = np.zeros_like(noisy), np.zeros_like(noisy)
+    total = np.zeros_like(noisy)
+    weights = np.zeros_like(noisy)
     scratch = np.empty((3, 8 * width), np.float32)
-    stack, pilot = np.empty((most, 64), np.float32), np.empty((most, 64), np.float32)
-    variances, cross = np.empty((most, 64), np.float32), np.empty((most, 64), np.float32)
+    stack = np.empty((most, 64), np.float32)
+    pilot = np.empty((most, 64), np.float32)
+    variances = np.empty((most, 64), np.float32)
+    cross = np.empty((most, 64), np.float32)
     slots = np.empty(most, np.uint32)
     ready = inverted = 0
     for row in range(sizes.shape[0]):
@@ -113,7 +123,8 @@ def _filter(
                 transform_row(guide, ready, spectra[1, ready % ring], scratch)
             ready += 1
         for column in range(sizes.shape[1]):
-            size, group = sizes[row, column], moves[row, column]
+            size = sizes[row, column]
+            group = moves[row, column]
             for block in range(size):
                 y, x = STEP * row + group[block, 0], STEP * column + group[block, 1]
                 slots[block] = y % ring * (width - 7) + x

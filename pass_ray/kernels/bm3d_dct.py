@@ -25,7 +25,10 @@ def overlap_covariances() -> np.ndarray:
 def _mix(weights: np.ndarray, source: np.ndarray, stride: int, out: np.ndarray, add: bool) -> None:
     """out[n] = the sum over j of weights[j] * source[n + j * stride], added to out if `add`."""
     w0, w1, w2, w3, w4, w5, w6, w7 = weights
-    s0, s1, s2, s3 = source, source[stride:], source[2 * stride :], source[3 * stride :]
+    s0 = source
+    s1 = source[stride:]
+    s2 = source[2 * stride :]
+    s3 = source[3 * stride :]
     s4 = source[4 * stride :]
     s5 = source[5 * stride :]
     s6 = source[6 * stride :]
@@ -39,13 +42,17 @@ def _mix(weights: np.ndarray, source: np.ndarray, stride: int, out: np.ndarray, 
 @kernel
 def transform_row(image: np.ndarray, y: int, spectra: np.ndarray, scratch: np.ndarray) -> None:
     """Fill `spectra` (W - 7, 64) for the blocks whose top is `y`. `scratch` is (3, 8 * W)."""
-    width, places = image.shape[1], len(spectra)
-    line, columns, band = scratch[0, :width], scratch[1], scratch[2, : 8 * places]
+    width = image.shape[1]
+    places = len(spectra)
+    line = scratch[0, :width]
+    columns = scratch[1]
+    band = scratch[2, : 8 * places]
     for v in range(8):
         _mix(DCT[v].copy(), image[y:].ravel(), width, line, False)
         for x in range(width):
             columns[np.uint32(8 * x + v)] = line[x]
-    target, quads = spectra.view(np.complex128), band.view(np.complex128)  # Four values a move.
+    target = spectra.view(np.complex128)  # Four values a move.
+    quads = band.view(np.complex128)
     for u in range(8):
         _mix(DCT[u].copy(), columns, 8, band, False)
         for x in range(places):
@@ -55,9 +62,12 @@ def transform_row(image: np.ndarray, y: int, spectra: np.ndarray, scratch: np.nd
 @kernel
 def add_inverse_row(spectra: np.ndarray, y: int, image: np.ndarray) -> None:
     """Add to `image` the windowed blocks whose top is `y`, and clear `spectra`."""
-    width, places = image.shape[1], len(spectra)
-    bands, columns = np.empty(64 * places, np.float32), np.zeros(8 * width, np.float32)
-    source, quads = spectra.view(np.complex128), bands.view(np.complex128)
+    width = image.shape[1]
+    places = len(spectra)
+    bands = np.empty(64 * places, np.float32)
+    columns = np.zeros(8 * width, np.float32)
+    source = spectra.view(np.complex128)
+    quads = bands.view(np.complex128)
     for u in range(8):
         for x in range(places):
             at = np.uint32(2 * (u * places + x))

@@ -28,7 +28,9 @@ def gather_haar(spectra: np.ndarray, slots: np.ndarray, size: int, stack: np.nda
 def scatter_haar(
     stack: np.ndarray, slots: np.ndarray, size: int, weight: np.float32, sums: np.ndarray
 ) -> None:
-    span, half = size // 2, np.float32(0.5)
+    """Invert `gather_haar`, and add each block, times `weight`, to its row of `sums`."""
+    span = size // 2
+    half = np.float32(0.5)
     while span:
         for left in range(0, size, 2 * span):
             low, high = np.uint32(left), np.uint32(left + span)
@@ -64,7 +66,8 @@ def noise_variances(
                         for k in range(64):
                             cross[0, k] += covariances[dy, dx, k]
             for k in range(64):
-                apart, shared = variances[low, k] + variances[high, k], cross[0, k] + cross[0, k]
+                apart = variances[low, k] + variances[high, k]
+                shared = cross[0, k] + cross[0, k]
                 variances[low, k], variances[high, k] = apart + shared, apart - shared
         span *= 2
 
@@ -92,7 +95,8 @@ def shrink(
                 left[0, k] += gain * gain * variances[row, k] * scale
         else:
             for k in range(64):
-                value, variance = stack[row, k], variances[row, k]
+                value = stack[row, k]
+                variance = variances[row, k]
                 gain = np.float32(value * value > strength * strength * variance)
                 stack[row, k] = value * gain
                 left[0, k] += gain * variance * scale

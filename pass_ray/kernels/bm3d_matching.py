@@ -6,7 +6,8 @@ import numpy as np
 
 from pass_ray.kernels.jit import kernel
 
-BLOCK, STEP = 8, 4
+BLOCK = 8
+STEP = 4  # Pixels from one reference block to the next.
 
 
 @cache
@@ -32,7 +33,8 @@ def match_blocks(image: np.ndarray, reach: int, count: int) -> tuple[np.ndarray,
     rows, columns = (side // STEP - 1 for side in image.shape)
     distances = np.full((rows, columns, count), np.inf, np.float32)
     chosen = np.zeros((rows, columns, count), np.uint16)
-    planes, moves = np.ascontiguousarray(phases).reshape(STEP, STEP, -1), _displacements(reach)
+    planes = np.ascontiguousarray(phases).reshape(STEP, STEP, -1)
+    moves = _displacements(reach)
     _search(planes, padded.shape[1] // STEP, margin // STEP, moves, distances, chosen)
     return distances, moves.astype(np.int8)[chosen]
 
@@ -67,7 +69,9 @@ def _search(
                 moves[move, 1],
                 cells[: height * pitch + columns + 1],
             )
-            right, below, both = cells[1:], cells[pitch:], cells[pitch + 1 :]
+            right = cells[1:]
+            below = cells[pitch:]
+            both = cells[pitch + 1 :]
             for at in range(sums.size):
                 sums[at] = (cells[at] + right[at]) + (below[at] + both[at])
                 better[at] = sums[at] < worst[at]
@@ -79,11 +83,13 @@ def _search(
                         row, column = np.uint32(first + at // pitch), np.uint32(at % pitch)
                         place = min(move, count - 1)
                         while place and distances[row, column, np.uint32(place - 1)] > sums[at]:
-                            here, before = np.uint32(place), np.uint32(place - 1)
+                            here = np.uint32(place)
+                            before = np.uint32(place - 1)
                             distances[row, column, here] = distances[row, column, before]
                             chosen[row, column, here] = chosen[row, column, before]
                             place -= 1
-                        distances[row, column, place], chosen[row, column, place] = sums[at], move
+                        distances[row, column, place] = sums[at]
+                        chosen[row, column, place] = move
                         worst[at] = distances[row, column, count - 1]
 
 
@@ -92,7 +98,8 @@ def _cell_errors(
     planes: np.ndarray, start: int, pitch: int, dy: int, dx: int, cells: np.ndarray
 ) -> None:
     """The squared difference, in each 4 x 4 cell, between the image and itself displaced."""
-    flat, size = planes.ravel(), planes.shape[2]
+    flat = planes.ravel()
+    size = planes.shape[2]
     cells[:] = 0
     for y in range(STEP):
         own = np.uint64(y * STEP * size + start)
@@ -104,7 +111,8 @@ def _cell_errors(
         plane = np.uint64(size)
         for index in range(cells.size):
             at = np.uint64(index)
-            one, two = flat[own + at] - flat[a + at], flat[own + plane + at] - flat[b + at]
+            one = flat[own + at] - flat[a + at]
+            two = flat[own + plane + at] - flat[b + at]
             three = flat[own + plane + plane + at] - flat[c + at]
             four = flat[own + plane + plane + plane + at] - flat[d + at]
             cells[index] += (one * one + two * two) + (three * three + four * four)

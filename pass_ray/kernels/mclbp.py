@@ -15,7 +15,7 @@ from pass_ray.kernels.jit import kernel
 
 RADIUS = 3
 SMALLEST_SIDE = 2 * RADIUS + 1
-_LABELS = 59
+_LABELS = 59  # The 58 uniform patterns, and one label for all the others.
 
 
 def mclbp(image: ArrayLike, pooling: str = "sum") -> np.ndarray:
@@ -28,6 +28,9 @@ def mclbp(image: ArrayLike, pooling: str = "sum") -> np.ndarray:
 
     Returns:
         A float32 vector, for the pairs of radii (1, 2), (1, 3) and (2, 3) in turn.
+
+    Raises:
+        ValueError: The image is too small or of another type, or `pooling` is unknown.
     """
     grey = as_grey(image)
     if min(grey.shape) < SMALLEST_SIDE:
@@ -68,7 +71,8 @@ def joint_histograms(grey: np.ndarray) -> np.ndarray:
 @cache
 def _uniform_labels() -> np.ndarray:
     labels = np.full(256, 58, np.uint8)
-    labels[0], labels[255] = 0, 57
+    labels[0] = 0
+    labels[255] = 57
     for ones in range(1, 8):
         for turn in range(8):
             run = (1 << ones) - 1
@@ -79,13 +83,15 @@ def _uniform_labels() -> np.ndarray:
 @cache
 def cell_groups() -> tuple[np.ndarray, np.ndarray]:
     """The 9 cells that a turn leaves alone, and (8, 434) cells: each column in order of turning."""
-    codes, turned = np.arange(256), np.empty(_LABELS, np.int64)
+    codes = np.arange(256)
+    turned = np.empty(_LABELS, np.int64)
     turned[_uniform_labels()] = _uniform_labels()[(codes << 1 | codes >> 7) & 255]
     step = (turned[:, None] * _LABELS + turned).ravel()
     orbits = [np.arange(_LABELS**2)]
     for _ in range(7):
         orbits.append(step[orbits[-1]])
-    cells, still = np.array(orbits), step == orbits[0]
+    cells = np.array(orbits)
+    still = step == orbits[0]
     firsts = (cells[0] == cells.min(0)) & ~still
     return np.flatnonzero(still), np.ascontiguousarray(cells[:, firsts])
 
@@ -137,8 +143,10 @@ def _code_row(grey: np.ndarray, y: int, radius: int, codes: np.ndarray) -> None:
     mixed = np.float32(far * (1 - far))
     outer = np.float32(far**2)
     for dy, dx, bit in ((-1, 1, 2), (-1, -1, 8), (1, -1, 32), (1, 1, 128)):
-        row, next_row = grey[y + dy * near], grey[y + dy * (near + 1)]
-        start, next_start = RADIUS + dx * near, RADIUS + dx * (near + 1)
+        row = grey[y + dy * near]
+        next_row = grey[y + dy * (near + 1)]
+        start = RADIUS + dx * near
+        next_start = RADIUS + dx * (near + 1)
         a, b, c, d = row[start:], row[next_start:], next_row[start:], next_row[next_start:]
         for x in range(codes.size):
             # Differences, summed symmetrically: a flat area gives 0, and a turn the same sum.

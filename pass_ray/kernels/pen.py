@@ -100,7 +100,7 @@ def _marks_of(
 ) -> np.ndarray:
     """The patches of `thick` ink that are pen, with their blurred rims, which are `tinged`."""
     pen = np.zeros_like(thick)
-    is_proven = False  # One clear mark vouches for the other smooth ones of its ink.
+    is_proven = False  # Once one mark is clearly pen, so are the other smooth ones of its ink.
     for mark in _connected(thick, 3):
         inside = cv2.erode(mark.mask.view(np.uint8), square(3)).view(bool)
         if not (inside.any() and _NARROWEST <= mark.width <= _WIDEST * max(thick.shape)):

@@ -5,13 +5,14 @@ import math
 import numpy as np
 
 from pass_ray.kernels.jit import kernel
-from pass_ray.kernels.slic import describe
+from pass_ray.kernels.slic import superpixel_means
 
 _CUTS_TRIED = 6
 _LAYOUTS_TRIED = 30
-_CUT_TOLERANCE = 0.05
-_LAYOUT_TOLERANCE = 0.15
+_CUT_TOLERANCE = 0.05  # How far, as a fraction, an area may be from an equal division.
+_LAYOUT_TOLERANCE = 0.15  # The same, for the finished regions.
 _DIFFUSION_STEPS = 8
+_Y, _X, _AREA = 3, 4, 5  # Rows of `superpixel_means`, after the three channels.
 _CONTRAST_SCALE = 25.0  # RGB distance at which two superpixels stop pulling together.
 
 
@@ -38,18 +39,20 @@ def merge_superpixels(
     count = int(labels.max()) + 1
     if count < parts:
         raise ValueError(f"Can't make {parts} regions from {count} superpixels.")
-    features = describe(labels, image, count)
+    features = superpixel_means(labels, image, count)
     starts, neighbours, lengths = _adjacency(labels, count)
     owners = np.repeat(np.arange(count), np.diff(starts))
     contrast = np.linalg.norm(features[:3, owners] - features[:3, neighbours], axis=0)
     affinity = lengths / (1 + (contrast / _CONTRAST_SCALE) ** 2) ** 2
-    best, least_error = np.empty(0), math.inf
+    best = np.empty(0)
+    least_error = math.inf
     for _ in range(_LAYOUTS_TRIED if parts <= 16 else 2):
         angles = rng.uniform(0, 2 * np.pi, (parts, _CUTS_TRIED))
         region = _partition(starts, neighbours, affinity, features, angles)
-        error = np.abs(np.bincount(region, features[5]) * parts / labels.size - 1).max()
+        error = np.abs(np.bincount(region, features[_AREA]) * parts / labels.size - 1).max()
         if error < least_error:
-            best, least_error = region, error
+            best = region
+            least_error = error
         if error <= _LAYOUT_TOLERANCE:
             break
     return _paint(labels, best.astype(np.uint8))
@@ -79,9 +82,11 @@ def _touching_pairs(labels: np.ndarray, count: int) -> np.ndarray:
     pairs = np.empty(2 * labels.size, np.int32)
     found = 0
     for y in range(len(labels)):
-        row, above = labels[y], labels[max(y - 1, 0)]
+        row = labels[y]
+        above = labels[max(y - 1, 0)]
         for x in range(row.size):
-            label, left = row[x], row[max(x - 1, 0)]
+            label = row[x]
+            left = row[max(x - 1, 0)]
             if (label != left) | (label != above[x]):
                 for other in (left, above[x]):
                     pairs[found] = min(label, other) * count + max(label, other)
@@ -99,15 +104,15 @@ def _partition(
 ) -> np.ndarray:
     """Each superpixel's region. A set that is to become k regions holds k consecutive numbers."""
     parts = len(angles)
-    area = features[5]
+    area = features[_AREA]
     region = np.zeros(area.size, np.int64)
-    owed = np.zeros(parts, np.int64)
-    owed[0] = parts
+    parts_of = np.zeros(parts, np.int64)
+    parts_of[0] = parts
     key = np.empty(area.size)
     side = np.empty(area.size, np.int64)
     cuts = current = 0
     while current < parts:
-        wanted = owed[current]
+        wanted = parts_of[current]
         if wanted == 1:
             current += 1
             continue
@@ -115,32 +120,41 @@ def _partition(
         total = 0.0
         for node in members:
             total += area[node]
-        best, best_share, least_cost = side.copy(), 1, np.inf
+        best = side.copy()
+        best_parts = 1
+        least_cost = np.inf
         for angle in angles[cuts]:
             side[:] = -1
             for node in members:
                 side[node] = 0
-                key[node] = features[3, node] * math.sin(angle) + features[4, node] * math.cos(
-                    angle
-                )
+                down = features[_Y, node] * math.sin(angle)
+                key[node] = down + features[_X, node] * math.cos(angle)
             _diffuse(starts, neighbours, affinity, members, side, key)
             _grow(starts, neighbours, members, area, key, total * (wanted // 2) / wanted, side)
-            taken, nodes, seam = 0.0, 0, 0.0
+            taken = 0.0
+            nodes = 0
+            seam = 0.0
             for node in members:
                 if side[node] == 1:
                     taken += area[node]
                     nodes += 1
                     for edge in range(starts[node], starts[node + 1]):
                         seam += affinity[edge] * (side[neighbours[edge]] == 0)
-            fewest, most = max(1, wanted - (members.size - nodes)), min(nodes, wanted - 1)
-            share = min(max(round(wanted * taken / total), fewest), most)
-            error = abs(taken / total * wanted - share) / min(share, wanted - share)
+            fewest = max(1, wanted - (members.size - nodes))
+            most = min(nodes, wanted - 1)
+            first_parts = min(max(round(wanted * taken / total), fewest), most)
+            error = abs(taken / total * wanted - first_parts) / min(
+                first_parts, wanted - first_parts
+            )
             cost = seam + 1e9 * max(error - _CUT_TOLERANCE, 0.0)
             if cost < least_cost:
-                best, best_share, least_cost = side.copy(), share, cost
+                best = side.copy()
+                best_parts = first_parts
+                least_cost = cost
         for node in members:
-            region[node] += best_share * (best[node] == 0)
-        owed[current], owed[current + best_share] = best_share, wanted - best_share
+            region[node] += best_parts * (best[node] == 0)
+        parts_of[current] = best_parts
+        parts_of[current + best_parts] = wanted - best_parts
         cuts += 1
     return region
 
@@ -157,7 +171,8 @@ def _diffuse(
     """Draw together the keys of neighbours that look alike, so that cuts fall between tissues."""
     for _ in range(_DIFFUSION_STEPS):
         for node in members:
-            weight, total = 1e-3, 1e-3 * key[node]
+            weight = 1e-3
+            total = 1e-3 * key[node]
             for edge in range(starts[node], starts[node + 1]):
                 if side[neighbours[edge]] == 0:
                     weight += affinity[edge]
@@ -182,7 +197,8 @@ def _grow(
         if key[node] < key[frontier[0]]:
             frontier[0] = node
     queued = np.zeros(side.size, np.bool_)
-    waiting, taken = 1, 0.0
+    waiting = 1
+    taken = 0.0
     for moved in range(members.size - 1):
         lowest = 0
         for index in range(waiting):
@@ -201,20 +217,27 @@ def _grow(
                 frontier[waiting] = near
                 waiting += 1
     # The growth may have cut the rest into islands. All but the largest join side 1.
-    island, largest, largest_area = 1, 0, 0.0
+    island = 1
+    largest = 0
+    largest_area = 0.0
     for first in members:
         if side[first] == 0:
             island += 1
-            side[first], frontier[0], waiting, island_area = island, first, 1, 0.0
+            side[first] = island
+            frontier[0] = first
+            waiting = 1
+            island_area = 0.0
             while waiting:
                 waiting -= 1
                 node = frontier[waiting]
                 island_area += area[node]
                 for near in neighbours[starts[node] : starts[node + 1]]:
                     if side[near] == 0:
-                        side[near], frontier[waiting] = island, near
+                        side[near] = island
+                        frontier[waiting] = near
                         waiting += 1
             if island_area > largest_area:
-                largest, largest_area = island, island_area
+                largest = island
+                largest_area = island_area
     for node in members:
         side[node] = side[node] != largest

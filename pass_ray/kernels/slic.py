@@ -17,9 +17,9 @@ from pass_ray.kernels.jit import kernel
 from pass_ray.kernels.slic_connectivity import drop_small_pieces, keep_largest_pieces
 
 COMPACTNESS = 20.0
-_COARSE_WIDTH = 9
+_COARSE_WIDTH = 9  # Pixels across a superpixel in the shrunk copy.
 _ITERATIONS = 4
-_SMALLEST_SHARE = 0.25  # Of a grid cell. Smaller pieces are absorbed.
+_SMALLEST_FRACTION = 0.25  # Of a grid cell. Smaller pieces are absorbed.
 _BORDER_STIFFNESS = 6000.0  # Squared RGB distance that is worth one coarse pixel of distance.
 
 
@@ -33,6 +33,9 @@ def slic(image: ArrayLike, n_segments: int = 200, compactness: float = COMPACTNE
 
     Returns:
         (H, W) int32 labels 0..n-1. Each label is one 4-connected piece.
+
+    Raises:
+        ValueError: The image is not uint8 RGB, or a setting is out of range.
     """
     return find_superpixels(as_rgb(image), n_segments, compactness).labels()
 
@@ -51,7 +54,7 @@ class Superpixels:
         """The same `count` superpixels at full resolution."""
         if self.factor == 1:
             return self.coarse_labels
-        colours = describe(self.coarse_labels, self.coarse_image, self.count)[:3]
+        colours = superpixel_means(self.coarse_labels, self.coarse_image, self.count)[:3]
         labels = _redraw_borders(self.image, self.coarse_labels, colours, self.factor)
         keep_largest_pieces(labels, self.image, self.count)
         return labels
@@ -72,12 +75,12 @@ def find_superpixels(
     cell_area = coarse.shape[0] * coarse.shape[1] / (rows * columns)
     lab = read_only(cv2.cvtColor(coarse, cv2.COLOR_RGB2Lab))
     labels = _cluster(lab, rows, columns, compactness**2 / cell_area)
-    count = drop_small_pieces(labels, coarse, int(cell_area * _SMALLEST_SHARE))
+    count = drop_small_pieces(labels, coarse, int(cell_area * _SMALLEST_FRACTION))
     return Superpixels(image, factor, coarse, labels, count)
 
 
 @kernel
-def describe(labels: np.ndarray, image: np.ndarray, count: int) -> np.ndarray:
+def superpixel_means(labels: np.ndarray, image: np.ndarray, count: int) -> np.ndarray:
     """(6, count) float32: each label's three mean channels, mean y, mean x, and area."""
     sums = np.zeros((count, 6), np.int64)
     for y in range(labels.shape[0]):
@@ -138,11 +141,11 @@ def _cluster(lab: np.ndarray, rows: int, columns: int, spatial_weight: float) ->
                 planes[y, channel, x] = lab[y, x, channel]
             planes[y, 3, x] = x
             labels[y, x] = y * rows // height * columns + cell[x]
-    # Each candidate is spread along a whole row, so that the inner loop is contiguous.
-    spread = np.empty((3, 3, 6, width), np.float32)
+    # Each candidate is repeated along a whole row, so that the inner loop is contiguous.
+    candidate_rows = np.empty((3, 3, 6, width), np.float32)
     nearest = np.empty(width, np.float32)
     for _ in range(_ITERATIONS):
-        centres = describe(labels, lab, rows * columns)
+        centres = superpixel_means(labels, lab, rows * columns)
         ready = 0
         for y in range(height):
             row = y * rows // height
@@ -153,13 +156,13 @@ def _cluster(lab: np.ndarray, rows: int, columns: int, spatial_weight: float) ->
                             ready * columns + min(max(cell[x] + side - 1, 0), columns - 1)
                         )
                         for feature in range(5):
-                            spread[ready % 3, side, feature, x] = centres[feature, label]
-                        spread[ready % 3, side, 5, x] = label
+                            candidate_rows[ready % 3, side, feature, x] = centres[feature, label]
+                        candidate_rows[ready % 3, side, 5, x] = label
                 ready += 1
             nearest[:] = np.inf
             for near in range(max(row - 1, 0), min(row + 2, rows)):
                 for side in range(3):
-                    candidates = spread[near % 3, side]
+                    candidates = candidate_rows[near % 3, side]
                     _claim(planes[y], y, candidates, spatial_weight, nearest, labels[y])
     return labels
 
@@ -174,13 +177,15 @@ def _claim(
     labels: np.ndarray,
 ) -> None:
     """Give each pixel of a row to its candidate in `centres`, if that is the nearest so far."""
-    weight, row = np.float32(spatial_weight), np.float32(y)
+    weight = np.float32(spatial_weight)
+    row = np.float32(y)
     for x in range(labels.size):
         light = (pixels[0, x] - centres[0, x]) * np.float32(100 / 255)  # OpenCV stretches L.
         a, b = pixels[1, x] - centres[1, x], pixels[2, x] - centres[2, x]
         dy, dx = row - centres[3, x], pixels[3, x] - centres[4, x]
         distance = light * light + a * a + b * b + weight * (dy * dy + dx * dx)
-        offered, held = np.int32(centres[5, x]), labels[x]
+        offered = np.int32(centres[5, x])
+        held = labels[x]
         labels[x] = offered if distance < nearest[x] else held
         nearest[x] = min(distance, nearest[x])
 
@@ -217,8 +222,10 @@ def _redraw_borders(
                         corner[channel, x] = colours[channel, label]
                     corner[4, x] = label
             ready += 1
-        lead = stiffness * ((y - centre - bottom * factor) ** 2 - (y - centre - top * factor) ** 2)
-        _choose(image[y].ravel(), corners[top % 2], corners[bottom % 2], lead, labels[y])
+        extra_cost = stiffness * (
+            (y - centre - bottom * factor) ** 2 - (y - centre - top * factor) ** 2
+        )
+        _choose(image[y].ravel(), corners[top % 2], corners[bottom % 2], extra_cost, labels[y])
     for y in range(coarse.shape[0]):  # Anchors, so that no superpixel vanishes.
         for x in range(coarse.shape[1]):
             labels[y * factor + factor // 2, x * factor + factor // 2] = coarse[y, x]
@@ -227,22 +234,26 @@ def _redraw_borders(
 
 @kernel
 def _choose(
-    pixels: np.ndarray, top: np.ndarray, bottom: np.ndarray, lead: float, labels: np.ndarray
+    pixels: np.ndarray, top: np.ndarray, bottom: np.ndarray, extra_cost: float, labels: np.ndarray
 ) -> None:
-    """Label one row. The `bottom` corners cost `lead` more than the `top` ones."""
+    """Label one row. The `bottom` corners cost `extra_cost` more than the `top` ones."""
     for x in range(labels.size):
-        red, green = np.float32(pixels[3 * x]), np.float32(pixels[3 * x + 1])
+        red = np.float32(pixels[3 * x])
+        green = np.float32(pixels[3 * x + 1])
         blue = np.float32(pixels[3 * x + 2])
-        best, label = np.float32(np.inf), np.float32(0)
+        best = np.float32(np.inf)
+        label = np.float32(0)
         for side in range(2):
             r, g, b = red - top[side, 0, x], green - top[side, 1, x], blue - top[side, 2, x]
             upper = r * r + g * g + b * b + top[side, 3, x]
             r = red - bottom[side, 0, x]
             g = green - bottom[side, 1, x]
             b = blue - bottom[side, 2, x]
-            lower = r * r + g * g + b * b + bottom[side, 3, x] + np.float32(lead)
-            above, below = top[side, 4, x], bottom[side, 4, x]
-            offered, cost = above if upper <= lower else below, min(upper, lower)
+            lower = r * r + g * g + b * b + bottom[side, 3, x] + np.float32(extra_cost)
+            above = top[side, 4, x]
+            below = bottom[side, 4, x]
+            offered = above if upper <= lower else below
+            cost = min(upper, lower)
             label = offered if cost < best else label
             best = min(cost, best)
         labels[x] = np.int32(label)

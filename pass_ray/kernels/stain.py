@@ -8,31 +8,37 @@ from pass_ray.kernels.augment import gaussian_blur, random_flips
 from pass_ray.kernels.jit import kernel
 
 # Optical densities of haematoxylin and eosin (Ruifrok and Johnston, 2001), and what they leave.
-_HAEMATOXYLIN, _EOSIN = np.array([0.65, 0.70, 0.29]), np.array([0.07, 0.99, 0.11])
+_HAEMATOXYLIN = np.array([0.65, 0.70, 0.29])
+_EOSIN = np.array([0.07, 0.99, 0.11])
 _RESIDUAL = np.cross(_HAEMATOXYLIN, _EOSIN)
 _STAINS = np.stack(
     [stain / np.linalg.norm(stain) for stain in (_HAEMATOXYLIN, _EOSIN, _RESIDUAL)], 1
 )
 _UNMIX = np.linalg.inv(_STAINS)
 _LOG_TRANSMISSION = np.log((np.arange(256, dtype=np.float32) + 1) / 256)
-_GAIN, _OFFSET, _BLUR = 0.4, 0.05, 1 / 128
-_LAB_MEAN, _LAB_SPREAD = np.array([150, 150, 110]), np.array([35, 8, 6])  # Typical H&E, in 8 bits.
-_FLAT = 3  # Added to each spread, so that a blank patch's noise is not stretched into tissue.
+_GAIN = 0.4  # The most that a stain's density is scaled by, as a natural log.
+_OFFSET = 0.05  # The most that is added to it.
+_BLUR = 1 / 128  # The largest σ of the blur, as a fraction of the image's side.
+_LAB_MEAN = np.array([150, 150, 110])  # Typical H&E, in 8 bits.
+_LAB_STD = np.array([35, 8, 6])
+_FLAT = 3  # Added to each std, so that a blank patch's noise is not stretched into tissue.
 _LEVELS = np.arange(256)
 _SAMPLED_ROWS = 128  # Enough for a mean and std.
 _ENOUGH_TISSUE = (0.02, 0.5)  # Fractions of the patch at which normalising starts, and is whole.
 _ENOUGH_TEXTURE = (3, 8)  # The same for the std of lightness. Tinted glass has only noise.
 # Glass is light and has no colour. In 8-bit CIELAB, a pixel is wholly tissue 25 levels below this
 # lightness, or 7 levels beyond this distance from grey.
-_GLASS_LIGHTNESS, _PER_DARKER_LEVEL = 205, 10
-_GLASS_COLOUR, _PER_COLOURED_LEVEL = 5, 36
+_GLASS_LIGHTNESS = 205
+_PER_DARKER_LEVEL = 10
+_GLASS_COLOUR = 5
+_PER_COLOURED_LEVEL = 36
 
 
 def normalise_whole_patch(image: np.ndarray) -> np.ndarray:
     """Give a patch, glass and all, a fixed mean and std in CIELAB, as format 1's models expect."""
     lab = cv2.cvtColor(image, cv2.COLOR_RGB2Lab)
-    mean, spread = (found.ravel() for found in cv2.meanStdDev(lab))
-    table = (np.arange(256)[None, :, None] - mean) / (spread + _FLAT) * _LAB_SPREAD + _LAB_MEAN
+    mean, std = (found.ravel() for found in cv2.meanStdDev(lab))
+    table = (np.arange(256)[None, :, None] - mean) / (std + _FLAT) * _LAB_STD + _LAB_MEAN
     return cv2.cvtColor(cv2.LUT(lab, table.clip(0, 255).astype(np.uint8)), cv2.COLOR_Lab2RGB)
 
 
@@ -59,7 +65,7 @@ def normalise_tissue(image: np.ndarray) -> np.ndarray:
     if not strength:
         return image.copy()
     levels = _LEVELS[None, :, None]
-    target = (levels - mean) / (std + _FLAT) * _LAB_SPREAD + _LAB_MEAN
+    target = (levels - mean) / (std + _FLAT) * _LAB_STD + _LAB_MEAN
     table = np.rint(levels + strength * (target - levels)).clip(0, 255).astype(np.uint8)
     changed = cv2.cvtColor(cv2.LUT(lab, table, lab), cv2.COLOR_Lab2RGB)
     return _blend(changed.ravel(), image.ravel(), weights).reshape(image.shape)

@@ -30,6 +30,9 @@ def stitch(
     Returns:
         The (H, W, 3) uint8 image and its (H, W) uint8 region map:
         `image[regions == i]` comes from `images[i]`.
+
+    Raises:
+        ValueError: The images differ in size, are too small or too many, or are not uint8 RGB.
     """
     donors = [as_rgb(image) for image in images]
     if len(shapes := {donor.shape for donor in donors}) > 1:
@@ -58,7 +61,9 @@ class Stitcher:
             raise ValueError(f"The method must be 'rec' or 'slic', not {method!r}.")
         if not 2 <= parts <= MAX_PARTS:
             raise ValueError(f"Stitching takes from 2 to {MAX_PARTS} images, not {parts}.")
-        self._read, self._method, self._parts = read, method, parts
+        self._read = read
+        self._method = method
+        self._parts = parts
         self._segments = max(200, 20 * parts)
         self._counts: dict[int, int] = {}
 

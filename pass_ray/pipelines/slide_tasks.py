@@ -29,6 +29,7 @@ class TileRange:
     length: int
 
     def rows(self, tiled: ShardStore) -> pd.DataFrame:
+        """The tiles' rows, from the store of the slides' shards."""
         return tiled.slice(self.slide, self.start, self.length)
 
 

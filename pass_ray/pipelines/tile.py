@@ -89,7 +89,7 @@ def tile(
                     tiler = _SlideTiler(settings, run.staging)
                     complete_shards(tiler, tasks, results, session, "Finding tissue")
         schema = _EXPORTED_SCHEMA if settings.export else TILE_SCHEMA
-        _conclude(run, results.merge_into(run.path(MANIFEST_FILE), schema))
+        _finish(run, results.merge_into(run.path(MANIFEST_FILE), schema))
         return run.report(SLIDES_FILE)
 
 
@@ -156,7 +156,7 @@ def _tile_and_export(
         results.write(key, shard)
 
 
-def _conclude(run: Run, found: Shard) -> None:
+def _finish(run: Run, found: Shard) -> None:
     slides = pd.DataFrame(found.records).drop(columns="sources", errors="ignore").convert_dtypes()
     write_csv(run.path(SLIDES_FILE), slides)
     classes = dict(sorted(found.counts.items()))

@@ -1,15 +1,15 @@
 """Bound the retries of what kills its worker, such as a file that crashes its decoder.
 
-Each worker keeps a locked note of what it is doing. A note that nobody holds is a dead worker's
-last words, and its successors on that node read them.
+Each worker holds a lock on a crash log, which names its task and the file being decoded. An
+unlocked log belongs to a worker that crashed, and new workers on that node count those logs.
 """
 
 import hashlib
-import os
 import uuid
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from mmap import mmap
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -17,72 +17,79 @@ from filelock import FileLock, Timeout
 from pass_ray.io.images import UnreadableError
 from pass_ray.messages import JobError
 
-_DEATHS_BY_FILE, _DEATHS_BY_TASK = 3, 5
-_WIDTH = 16
-_BLANK = bytes(_WIDTH)
+_MOST_CRASHES_ON_FILE = 3
+_MOST_CRASHES_ON_TASK = 5
+_KEY_BYTES = 16
+_BLANK = bytes(_KEY_BYTES)
+_TASK_FIELD = slice(0, _KEY_BYTES)
+_FILE_FIELD = slice(_KEY_BYTES, 2 * _KEY_BYTES)
 
 
-class _Journal:
+class _CrashLog:
     def __init__(self, folder: Path) -> None:
         folder.mkdir(mode=0o700, exist_ok=True)
-        self.folder, name = folder, uuid.uuid4().hex
-        self._lock = FileLock(folder / f"{name}.lock", thread_local=False)
+        self.crashes = _count_crashes(folder)
+        path = folder / f"{uuid.uuid4().hex}.log"
+        self._lock = FileLock(path.with_suffix(".lock"), thread_local=False)
         self._lock.acquire()
-        self.note = os.open(folder / f"{name}.note", os.O_CREAT | os.O_WRONLY, 0o600)
-        os.pwrite(self.note, 2 * _BLANK, 0)
-        self.deaths: Counter[bytes] = Counter()
+        with open(path, "w+b", buffering=0) as file:
+            file.write(2 * _BLANK)
+            self._fields = mmap(file.fileno(), 0)  # What is written there outlives the process.
 
-    def read_last_words(self) -> None:
-        """A death counts against the file being read or, if there was none, against the task."""
-        self.deaths.clear()
-        for note in self.folder.glob("*.note"):
-            with (
-                suppress(Timeout, FileNotFoundError),
-                FileLock(note.with_suffix(".lock"), blocking=False),
-            ):
-                words = note.read_bytes()
-                self.deaths[words[:_WIDTH] if words[_WIDTH:] == _BLANK else words[_WIDTH:]] += 1
+    @contextmanager
+    def naming(self, field: slice, key: bytes) -> Iterator[None]:
+        self._fields[field] = key
+        try:
+            yield
+        finally:
+            self._fields[field] = _BLANK
 
 
-_journal: _Journal | None = None
+_log: _CrashLog | None = None
+
+
+def _count_crashes(folder: Path) -> Counter[bytes]:
+    """A crash counts against the file being read or, if there was none, against the task."""
+    crashes: Counter[bytes] = Counter()
+    for path in folder.glob("*.log"):
+        with (
+            suppress(Timeout, FileNotFoundError),
+            FileLock(path.with_suffix(".lock"), blocking=False),
+        ):
+            fields = path.read_bytes()
+            was_decoding = fields[_FILE_FIELD] != _BLANK
+            crashes[fields[_FILE_FIELD if was_decoding else _TASK_FIELD]] += 1
+    return crashes
 
 
 def _key(content: bytes) -> bytes:
-    return hashlib.blake2b(content, digest_size=_WIDTH).digest()
-
-
-@contextmanager
-def _noting(journal: _Journal, key: bytes, offset: int) -> Iterator[None]:
-    os.pwrite(journal.note, key, offset)
-    try:
-        yield
-    finally:
-        os.pwrite(journal.note, _BLANK, offset)
+    return hashlib.blake2b(content, digest_size=_KEY_BYTES).digest()
 
 
 @contextmanager
 def working_on(task: bytes, folder: Path) -> Iterator[None]:
-    """`folder` is on this node's disk, and is shared by one pool's workers."""
-    global _journal
-    if _journal is None:
-        _journal = _Journal(folder)
-        _journal.read_last_words()
-    if _journal.deaths[key := _key(task)] >= _DEATHS_BY_TASK:
+    """Log a task. Raises JobError if it has killed too many workers.
+
+    `folder` is on this node's disk, and is shared by one pool's workers.
+    """
+    global _log
+    _log = _log or _CrashLog(folder)
+    if _log.crashes[key := _key(task)] >= _MOST_CRASHES_ON_TASK:
         raise JobError(
-            f"Workers died {_DEATHS_BY_TASK} times on the same task, probably for want of memory. "
-            "Run the same command with fewer --workers to resume."
+            f"Workers died {_MOST_CRASHES_ON_TASK} times on the same task, probably for want of "
+            "memory. Run the same command with fewer --workers to resume."
         )
-    with _noting(_journal, key, 0):
+    with _log.naming(_TASK_FIELD, key):
         yield
 
 
 @contextmanager
 def decoding(path: str) -> Iterator[None]:
-    """Does nothing outside a worker."""
-    if _journal is None:
+    """In a worker, log a file. Raises UnreadableError if it has killed too many workers."""
+    if _log is None:
         yield
         return
-    if _journal.deaths[key := _key(path.encode())] >= _DEATHS_BY_FILE:
-        raise UnreadableError(f"it crashed the decoder {_DEATHS_BY_FILE} times")
-    with _noting(_journal, key, _WIDTH):
+    if _log.crashes[key := _key(path.encode())] >= _MOST_CRASHES_ON_FILE:
+        raise UnreadableError(f"it crashed the decoder {_MOST_CRASHES_ON_FILE} times")
+    with _log.naming(_FILE_FIELD, key):
         yield

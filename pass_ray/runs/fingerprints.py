@@ -26,15 +26,17 @@ def digest(*values: object) -> str:
 
 def file_stamps(paths: Iterable[str]) -> np.ndarray:
     """A number for each file that changes with its size, its time, or the right to read it."""
-    paths = paths if isinstance(paths, pd.Index) else pd.Index(list(paths), dtype="str")
+    paths = paths if isinstance(paths, Collection) else list(paths)
     stamps = np.zeros(len(paths), np.int64)
     for index, (path, stamp) in enumerate(zip(paths, storage.stamps(paths), strict=True)):
         if stamp is None or not (storage.is_remote(path) or os.access(path, os.R_OK)):
             continue
-        parts = [stamp]
+        versions = [stamp]
         if path.lower().endswith(".mrxs"):  # Its pixels are in a folder of the same name.
-            parts += [(f.size, f.mtime_ns) for f in storage.list_files(path[:-5]).values()]
-        stamps[index] = int(digest(parts)[:15], 16)
+            versions += [
+                (f.size, f.mtime_ns) for f in storage.list_files(path[: -len(".mrxs")]).values()
+            ]
+        stamps[index] = int(digest(versions)[:15], 16)  # 60 bits, which fit a signed 64.
     return stamps
 
 
@@ -51,6 +53,7 @@ class Inputs:
         self.sources = [source for source in sources if source]
         self.rows = rows
         self.context = context
+        self.is_cohort = False  # Whether the rows are slides that the job tiles.
         self._file_of_row, self.files = rows["path"].factorize()
         self._stamps = file_stamps(self.files)
         self.fingerprint = self._fingerprint(rows, self._stamps)
@@ -70,7 +73,9 @@ class Inputs:
         names = ("id", "path", "label", "split", "group")
         rows = pd.DataFrame({name: [getattr(entry, name) for entry in entries] for name in names})
         rows = rows.assign(slide=rows["id"], details=details)
-        return cls([*sources, *annotations], rows, context)
+        inputs = cls([*sources, *annotations], rows, context)
+        inputs.is_cohort = True
+        return inputs
 
     def slides(self, without: Collection[str] = ()) -> list[str] | None:
         """The slides that the rows are or come from, but for those at these paths. None if none."""

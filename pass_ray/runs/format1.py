@@ -64,7 +64,7 @@ def _listed_files(out: str, present: dict[str, fs.FileInfo]) -> set[str]:
 
 def has_same_inputs(out: str, record: Record, inputs: Inputs) -> bool:
     """Whether the run in `out` read `inputs`, as they are now."""
-    if "details" in inputs.rows:
+    if inputs.is_cohort:
         return _has_same_slides(out, record, inputs)
     hashed = hashlib.sha256()
     described = [name for name in ("id", "label", "split", "group", "mpp") if name in inputs.rows]

@@ -25,14 +25,17 @@ class FileRecord(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> "FileRecord":
+        """From the text that `str` gives."""
         return cls(*map(int, text.split()))
 
 
 def checksum(content: bytes) -> int:
+    """CRC-32, which costs far less than writing the file."""
     return isal_zlib.crc32(content)
 
 
 def file_checksum(path: str) -> int:
+    """`checksum` of a file, read in pieces."""
     total = 0
     with storage.open_file(path) as file:
         while block := file.read(_READ_BYTES):
@@ -59,6 +62,7 @@ class Inventory:
         return storage.list_files(self.out)
 
     def missing(self) -> list[str]:
+        """The recorded files that are gone."""
         return [name for name in self.files if name not in self.present]
 
     def is_linked(self, name: str) -> bool:

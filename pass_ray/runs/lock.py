@@ -100,7 +100,7 @@ def _leased(folder: str) -> Iterator[Callable[[], None]]:
     lease = _Lease(folder)
     released = threading.Event()
 
-    def keep() -> None:
+    def renew_until_released() -> None:
         # The job learns of an outage from its own writes, and of a successor from its probe file.
         with suppress(JobError):
             while not released.wait(LEASE_SECONDS / 6):
@@ -108,12 +108,12 @@ def _leased(folder: str) -> Iterator[Callable[[], None]]:
                     lease.renew()
 
     lease.acquire()
-    keeper = threading.Thread(target=keep, daemon=True)
-    keeper.start()
+    renewer = threading.Thread(target=renew_until_released, daemon=True)
+    renewer.start()
     try:
         yield lease.renew
     finally:
         released.set()
-        keeper.join()
+        renewer.join()
         with suppress(OSError):
             lease.release()

@@ -16,10 +16,12 @@ Record = dict[str, Any]
 
 
 def read_json(path: str) -> Any:
+    """The content of a JSON file. Raises ValueError if it is not JSON."""
     return json.loads(storage.read_bytes(path))
 
 
 def write_json(path: str, content: object) -> None:
+    """Write the file whole. Raises ValueError for NaN, which JSON lacks."""
     storage.write_bytes(path, json.dumps(content, indent=2, allow_nan=False).encode() + b"\n")
 
 

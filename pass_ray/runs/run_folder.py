@@ -57,6 +57,7 @@ class Run:
 
     @property
     def finished(self) -> bool:
+        """Whether OUT already holds all the results of this run."""
         return bool(self.record["finished"])
 
     @property
@@ -65,6 +66,7 @@ class Run:
         return storage.join(self.work, "out")
 
     def path(self, *names: str) -> str:
+        """Where to write the result that will have this path from OUT."""
         return storage.join(self.staging, *names)
 
     def shards(self, stage: str, keys: Sequence[str]) -> ShardStore:

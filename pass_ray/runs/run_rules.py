@@ -30,7 +30,7 @@ from pass_ray.version import __version__
 
 _LIBRARIES = "ray numpy numba pillow opencv-python-headless scikit-learn openslide-bin torch timm"
 _FILE_SETTINGS = ("annotations", "labels", "weights")
-_CURE = "Choose another OUT, or add --overwrite to replace it."
+_FIX = "Choose another OUT, or add --overwrite to replace it."
 
 
 @contextmanager
@@ -65,8 +65,8 @@ def open_run(
         complete_publishing(out)
         earlier = _read_earlier(out, inputs)
         inventory = Inventory(out, earlier.get("files", {}))
-        obstacle = _obstacle(out, earlier, record, inputs, incremental) if earlier else ""
-        require(overwrite or not obstacle, f"{obstacle} {_CURE}")
+        reason = _overwrite_reason(out, earlier, record, inputs, incremental) if earlier else ""
+        require(overwrite or not reason, f"{reason} {_FIX}")
         same_inputs = earlier.get("fingerprint") == inputs.fingerprint
         complete = earlier.get("finished") and not earlier.get("retry") and not inventory.missing()
         if same_inputs and complete and not overwrite:
@@ -95,7 +95,7 @@ def open_run(
             reusable = earlier if reuse else {}
             yield Run(out, work, record, inputs, outputs, inventory, reusable, require_lock)
         except InputError:
-            # The cure changes the settings or the inputs, unless the run got as far as publishing.
+            # The fix changes the settings or the inputs, unless the run got as far as publishing.
             if not (is_resumed or record["finished"] or "failed" in record):
                 _undo(out, work, remove_record=not earlier, remove_folder=is_new_folder)
             raise
@@ -152,10 +152,12 @@ def _difference(out: str, earlier: Record, record: Record) -> str:
     return f"{out} holds a run with other settings: {', '.join(changes)}." if changes else ""
 
 
-def _obstacle(out: str, earlier: Record, record: Record, inputs: Inputs, incremental: bool) -> str:
+def _overwrite_reason(
+    out: str, earlier: Record, record: Record, inputs: Inputs, incremental: bool
+) -> str:
     """Why this run needs --overwrite, or "" if it only completes or updates the earlier one."""
     if "failed" in earlier:
-        return ""  # It holds no results, and its cure is other settings.
+        return ""  # It holds no results, and its fix is other settings.
     if difference := _difference(out, earlier, record):
         return difference
     if earlier["fingerprint"] == inputs.fingerprint:

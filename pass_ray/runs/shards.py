@@ -35,6 +35,7 @@ class Shard:
     """How many rows it has in its store. Only `ShardStore.read_notes` sets this."""
 
     def write_file(self, staging: str, name: str, content: bytes) -> None:
+        """Write a result file, by its path from OUT, and record it."""
         storage.write_bytes(storage.join(staging, name), content)
         self.files[name] = checksum(content)
 
@@ -52,6 +53,7 @@ class Shard:
 
     @classmethod
     def from_notes(cls, rows: pa.Table, notes: Mapping[str, Any]) -> "Shard":
+        """The inverse of `notes`."""
         return cls(rows, **{**notes, "counts": Counter(notes.get("counts", {}))})
 
 
@@ -68,6 +70,7 @@ class ShardStore:
         return [key for key in self.keys if f"{key}.arrow" not in present]
 
     def write(self, key: str, shard: Shard) -> None:
+        """Save a shard whole, in place of any that has this key."""
         metadata = {"notes": json.dumps(shard.notes()), "rows": str(len(shard.rows))}
         rows = shard.rows.replace_schema_metadata(metadata)
         with (
@@ -77,6 +80,7 @@ class ShardStore:
             writer.write_table(rows)
 
     def read(self, key: str) -> Shard:
+        """Raises FileNotFoundError if the key has no shard."""
         rows = pa.ipc.open_file(pa.py_buffer(storage.read_bytes(self._path(key)))).read_all()
         notes = json.loads(rows.schema.metadata[b"notes"])
         return Shard.from_notes(rows.replace_schema_metadata(), notes)
@@ -90,6 +94,7 @@ class ShardStore:
         return shard
 
     def slice(self, key: str, start: int, length: int) -> pd.DataFrame:
+        """Some of a shard's rows. Consecutive calls for one shard read it once."""
         rows: pd.DataFrame = _last_read(self, key).slice(start, length).to_pandas()
         return rows
 
@@ -97,6 +102,7 @@ class ShardStore:
         return storage.read_ahead(self.read, self.keys)
 
     def items(self) -> Iterator[tuple[str, Shard]]:
+        """Each key with its shard."""
         return zip(self.keys, self, strict=True)
 
     def each_notes(self) -> Iterator[tuple[str, Shard]]:

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias, TypeVar
 import pandas as pd
 
 from pass_ray.io import storage
+from pass_ray.messages import require_supported_system
 from pass_ray.runtime.ray_internals import JOB_VARIABLE
 from pass_ray.settings.data import DataSettings
 
@@ -17,6 +18,7 @@ Settings = TypeVar("Settings", bound=DataSettings)
 
 
 def is_submitted() -> bool:
+    """Whether `ray job submit` started this process."""
     return JOB_VARIABLE in os.environ
 
 
@@ -26,7 +28,8 @@ def output_path(path: storage.PathLike) -> str:
     In a submitted job, a relative path starts from $PASS_RAY_RESULTS. If that is unset, and the job
     runs in the temporary upload that `--working-dir` makes, it starts from ~/pass-ray-results.
     """
-    full, here = storage.absolute(path), Path.cwd().resolve()
+    full = storage.absolute(path)
+    here = Path.cwd().resolve()
     job = json.loads(os.environ.get(JOB_VARIABLE, "{}"))
     uploaded = bool(job.get("runtime_env", {}).get("working_dir"))
     root = os.environ.get("PASS_RAY_RESULTS") or ("~/pass-ray-results" if uploaded else None)
@@ -46,10 +49,13 @@ def input_path(path: storage.PathLike) -> str:
 
 
 def input_data(data: Data) -> str | pd.DataFrame:
+    """DATA with its path made absolute. Raises JobError on a system that jobs can't run on."""
+    require_supported_system()
     return data if isinstance(data, pd.DataFrame) else input_path(data)
 
 
 def paths_of(*data: str | pd.DataFrame) -> list[str]:
+    """Those of `data` that are paths."""
     return [each for each in data if isinstance(each, str)]
 
 
@@ -62,6 +68,7 @@ def with_files_located(settings: Settings) -> Settings:
 
 
 def weights_file(settings: DataSettings) -> str | None:
+    """The path in --weights, if that names a file."""
     weights = getattr(settings, "weights", None)
     return None if weights in ("pretrained", "random") else weights
 

@@ -18,8 +18,8 @@ from pass_ray.runtime.process_state import environment
 _PRIVATE = {
     **ray_internals.LOOPBACK_ONLY,
     **ray_internals.NO_REPORTING,
+    **ray_internals.NO_UV_UPLOAD,
     "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
     "NCCL_SOCKET_IFNAME": "lo",
     "RAY_ADDRESS": None,

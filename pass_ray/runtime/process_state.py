@@ -31,6 +31,7 @@ class Shared(Generic[Value]):
 
     @contextmanager
     def use(self, opener: Callable[[], AbstractContextManager[Value]]) -> Iterator[Value]:
+        """Yield the value of `opener()`, which is called only if no user has it open."""
         with self._lock:
             if not self._users:
                 self._value = self._stack.enter_context(opener())

@@ -15,6 +15,7 @@ import ray
 
 LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # On any system, despite its name.
 NO_REPORTING = {"RAY_USAGE_STATS_REPORT_URL": "disabled", "RAY_DATA_USAGE_DISABLED": "1"}
+NO_UV_UPLOAD = {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}  # Under `uv run`, workers share our venv.
 BOOTSTRAP_FILE = "ray_bootstrap_config.yaml"  # In HOME, it stops the cloud metadata requests.
 PRELOAD_VARIABLE = "RAY_preload_python_modules"
 JOB_VARIABLE = "RAY_JOB_CONFIG_JSON_ENV_VAR"  # Set in a job that `ray job submit` started.
@@ -23,7 +24,7 @@ QUICK_TRAIN_START = {
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
 }
 QUIET_TUNE = {"RAY_AIR_NEW_OUTPUT": "0"}
-_PATIENCE_SECONDS = 30
+_EXIT_TIMEOUT_SECONDS = 30
 _REMOTE_EXIT_SECONDS = 1  # A process on another node can't be watched, so it is given this long.
 
 
@@ -66,7 +67,7 @@ def end_actors(tag: str) -> None:
             ray._private.worker.global_worker.core_worker.kill_actor(identity, True)
     started = [actor for actor in actors if actor["Pid"]]
     here = [actor for actor in started if actor["Address"]["NodeID"] == context.get_node_id()]
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    deadline = time.monotonic() + _EXIT_TIMEOUT_SECONDS
     while any(_is_running(actor["Pid"]) for actor in here) and time.monotonic() < deadline:
         time.sleep(0.02)
     if len(here) < len(started):

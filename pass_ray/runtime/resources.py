@@ -11,11 +11,13 @@ from pass_ray.runtime.placement import Capacity, Nodes, Placement, plan, total_c
 from pass_ray.runtime.ray_internals import autoscaler_node_types
 from pass_ray.settings.train import TrainOptions
 
-POOL_LABEL, GPU_POOL = "pass-ray/pool", "gpu"  # CPU stages keep off nodes with this label.
+POOL_LABEL = "pass-ray/pool"
+GPU_POOL = "gpu"  # CPU stages keep off nodes with this label.
 _UNLIMITED = 100_000
 
 
 def nodes_up() -> list[Nodes]:
+    """The CPUs and GPUs of each live node."""
     return [_shape(node["Resources"], 1) for node in ray.nodes() if node["Alive"]]
 
 
@@ -32,6 +34,7 @@ def _shape(resources: dict[str, float], count: int) -> Nodes:
 
 
 def room_for_actors(gpu: bool) -> int:
+    """How many actors, of one GPU or of one CPU each, the live nodes can hold."""
     return sum(
         int(node["Resources"].get("GPU" if gpu else "CPU", 0))
         for node in ray.nodes()

@@ -26,11 +26,13 @@ class Probes:
     output: str | None = None
 
     def require_inputs(self) -> None:
+        """Raise JobError if this node can't see the inputs."""
         for path in self.inputs:
             if not storage.exists(path):
                 raise JobError(f"The node {socket.gethostname()} can't see {path}. {_SHARING}")
 
     def require_output(self) -> None:
+        """Raise JobError if this node can't see OUT, or another job has taken it over."""
         if self.output and not storage.exists(self.output):
             out = self.output.partition(f"/{WORK_FOLDER}/")[0]
             raise JobError(

@@ -1,3 +1,5 @@
+"""The settings of jobs that read slides."""
+
 from dataclasses import dataclass
 from typing import Literal
 
@@ -88,4 +90,5 @@ class TileSettings(SlideSettings):
 
     @property
     def step(self) -> int:
+        """Pixels from one tile to the next, by --stride or --overlap."""
         return self.stride or self.tile_size - (self.overlap or 0)

@@ -1,3 +1,5 @@
+"""The settings of `synth`."""
+
 from dataclasses import dataclass
 from typing import Literal
 

@@ -28,6 +28,7 @@ class Findings:
     """What is known of each slide, if the data are slides."""
 
     def print(self) -> None:
+        """Name each fault, or say that there are none."""
         if not self.slides:
             sizes = [f"{size} px ({count:,})" for size, count in self.sizes.most_common()]
             say(f"Sizes: {name_some(sizes) or 'none'}")
@@ -66,6 +67,7 @@ def print_slides(slides: list[dict[str, Any]]) -> None:
 
 
 def print_counts(rows: pd.DataFrame) -> None:
+    """Tables of how many patches each class and each group has in each split."""
     say(f"{counted(len(rows), 'patch')}\n")
     for column, title in (("label", "class"), ("group", "group")):
         if (rows[column] == "").all():

@@ -62,7 +62,7 @@ def find_tiles(entry: SlideEntry, settings: TileSettings, *, use_truth: bool = T
             pass False. The tiles have their labels either way.
 
     Raises:
-        UnreadableError: The slide can't be tiled as asked. The message gives the cure.
+        UnreadableError: The slide can't be tiled as asked. The message gives the fix.
     """
     slide = open_slide(entry.path)
     downsample, slide_mpp = _scale(slide, entry, settings)

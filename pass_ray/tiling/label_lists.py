@@ -20,6 +20,7 @@ _FACTS = ("label", "given_label", "split", "group", "mpp", "exhaustive")
 
 
 def read_label_list(path: str, settings: DataSettings) -> Table:
+    """Raises InputError unless the file has names and labels."""
     require(storage.exists(path), f"--labels {path} does not exist.")
     return read_table(path, settings, ("path", "label"), ("exhaustive",), is_label_list=True)
 

@@ -45,6 +45,7 @@ class Canvas:
         self.pixels = cv2.addWeighted(painted, strength, self.pixels, 1 - strength, 0)
 
     def outline(self, area: shapely.Geometry, colour: Colour, width: int = 2) -> None:
+        """Draw all of an area's rings."""
         rings = shapely.get_rings(shapely.get_parts(area))
         lines = [self._at(shapely.get_coordinates(ring)) for ring in rings]
         cv2.polylines(self.pixels, lines, True, colour, width, cv2.LINE_AA)

@@ -63,7 +63,7 @@ def label_tiles(
         labels = np.full(count, entry.label if entry.labels_tiles else "", object)
     record = {
         "given_label": entry.given_label,
-        "strays": outlines.zero_area,
+        "zero_area": outlines.zero_area,
         "detections": outlines.detections,
         "ignored_outlines": outlines.ignored,
         "open_lines": len(outlines.open_lines),
@@ -79,7 +79,7 @@ def outline_notes(records: list[dict[str, Any]]) -> list[str]:
     """
     notes = []
     for column, noun, why in (
-        ("strays", "annotation", "with no area"),
+        ("zero_area", "annotation", "with no area"),
         ("detections", "detection", "from QuPath, since only annotations count"),
         ("ignored_outlines", "outline", "as --class-map says"),
     ):

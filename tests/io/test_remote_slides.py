@@ -28,7 +28,7 @@ def bucket(tmp_path, monkeypatch):
     return tmp_path / "b"
 
 
-def assert_opens_alike(path, in_parts):
+def assert_opens_alike(path, by_ranges):
     local = Slide(str(path))
     remote = Slide(f"s3://b/{path.name}")
     for name in ("sizes", "downsamples", "bounds", "icc_profile", "unread"):
@@ -37,11 +37,11 @@ def assert_opens_alike(path, in_parts):
     for level, (width, height) in enumerate(local.sizes):
         box = (level, 0, 0, min(width, 1200), min(height, 1200))
         assert np.array_equal(remote.reader.read(*box), local.reader.read(*box))
-    assert (path.parent.parent / "cache").exists() != in_parts
+    assert (path.parent.parent / "cache").exists() != by_ranges
 
 
 @pytest.mark.parametrize(
-    ("name", "write", "in_parts"),
+    ("name", "write", "by_ranges"),
     [
         ("s.svs", partial(odd.aperio, note=b"|User = J\xf6rg"), True),
         ("s.tif", partial(odd.generic, untiled_page=True, missing=(0, 3)), True),
@@ -54,8 +54,8 @@ def assert_opens_alike(path, in_parts):
         ("s.svs", partial(odd.aperio_jpeg2000, ycbcr=True), False),
     ],
 )
-def test_generated_slides(bucket, name, write, in_parts):
-    assert_opens_alike(write(bucket / name, IMAGE), in_parts)
+def test_generated_slides(bucket, name, write, by_ranges):
+    assert_opens_alike(write(bucket / name, IMAGE), by_ranges)
 
 
 @pytest.mark.parametrize(
@@ -68,7 +68,7 @@ def test_generated_slides(bucket, name, write, in_parts):
 def test_real_slides(real_data, bucket, name):
     path = bucket / storage.name(name)
     path.write_bytes((real_data / name).read_bytes())
-    assert_opens_alike(path, in_parts=True)
+    assert_opens_alike(path, by_ranges=True)
 
 
 def test_only_the_needed_tiles_are_fetched_and_neighbours_together(bucket, monkeypatch):

@@ -8,11 +8,11 @@ from tests.slides import asap, pyramid, square, tissue_of
 
 def test_counts_and_every_kind_of_fault(command, tmp_path):
     write_patches(tmp_path, {"p": 4})
-    save(tmp_path / "p/twin.bmp", load(tmp_path / "p/0.png"))
+    save(tmp_path / "p/copy.bmp", load(tmp_path / "p/0.png"))
     (tmp_path / "p/3.png").write_bytes(b"junk")
     (tmp_path / "m.csv").write_text(
         "path,label,split,group\np/0.png,a,train,g1\np/1.png,a,train,g2\np/2.png,b,test,g2\n"
-        "p/3.png,b,train,g1\np/twin.bmp,a,test,g3\np/gone.png,a,train,g1\n"
+        "p/3.png,b,train,g1\np/copy.bmp,a,test,g3\np/gone.png,a,train,g1\n"
     )
     done = command("check", tmp_path / "m.csv")
     assert done.status == 2
@@ -22,7 +22,7 @@ def test_counts_and_every_kind_of_fault(command, tmp_path):
         "3.png: empty, or not an image",
         "gone.png: no such file",
         "Group g2 is in test and train",
-        r"0.png \(train\) = \S+twin.bmp \(test\)",
+        r"0.png \(train\) = \S+copy.bmp \(test\)",
     ):
         assert re.search(line, done.text), line
 

@@ -51,7 +51,7 @@ def test_a_file_that_crashes_its_decoder_is_rejected(cluster, patches):
     assert outcomes == [(5, {str(patches / "a/1.png"): "it crashed the decoder 3 times"})]
 
 
-def test_a_full_disk_is_named_and_finished_parts_are_kept(cluster, tmp_path):
+def test_a_full_disk_is_named_and_finished_shards_are_kept(cluster, tmp_path):
     def work(number):
         if number == 3 and not (tmp_path / "room").exists():
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))

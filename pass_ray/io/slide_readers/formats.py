@@ -60,7 +60,7 @@ class SlideFile:
 
 
 def open_slide_file(path: str, reader: ReaderName) -> SlideFile:
-    """Open a local file. Raises UnreadableError, with the cure, if no library can read it."""
+    """Open a local file. Raises UnreadableError, with the fix, if no library can read it."""
     suffix = PurePosixPath(path).suffix.lower()
     try:
         vendor = openslide.OpenSlide.detect_format(path)

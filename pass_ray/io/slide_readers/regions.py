@@ -23,10 +23,13 @@ _CACHED_PIXELS = 20 << 20  # Enough for the cascade to come back to a task's sma
 
 
 class Reader(Protocol):
+    """What gives one slide's pixels."""
+
     name: str
     wants_blocks: bool  # Whether one call for many neighbours is faster than a call for each.
 
-    def read(self, level: int, x: int, y: int, width: int, height: int) -> np.ndarray: ...
+    def read(self, level: int, x: int, y: int, width: int, height: int) -> np.ndarray:
+        """The (height, width, 3) uint8 region."""
 
     def prefetch(self, level: int, boxes: Iterable[Box]) -> None:
         """Say which boxes will be read next, so that a remote file can be asked for them all."""
@@ -37,10 +40,13 @@ class Level(Protocol):
 
     tile_size: Size
 
-    def decode(self, left: int, top: int) -> np.ndarray: ...
+    def decode(self, left: int, top: int) -> np.ndarray:
+        """The (H, W, 3) uint8 tile at that corner."""
 
 
 class OpenSlideReader:
+    """Reads any format that OpenSlide opens, from a local file."""
+
     name = "openslide"
     wants_blocks = True
 

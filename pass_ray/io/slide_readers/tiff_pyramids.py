@@ -29,6 +29,8 @@ _RGB_CODES = (0xFF0000, 0x00FF00, 0x0000FF)
 
 @dataclass(frozen=True)
 class TiffPyramid:
+    """One image of a TIFF, from its finest level to its coarsest."""
+
     levels: list[TiffLevel]
     mpp: tuple[float, float]
     """Across and down. NaN where the file does not say."""
