@@ -4,7 +4,9 @@ import hashlib
 import os
 import re
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from filelock import FileLock
@@ -17,24 +19,33 @@ _IN_USE_SECONDS = 10  # Time for whoever asked for a file to open it.
 
 
 def local_copy(path: str) -> str:
-    """`path` itself if local. The cache drops its least recently used files past its limit."""
+    """`path` itself if local, or else its copy in the cache. Raises FileNotFoundError."""
     if not storage.is_remote(path):
         return path
-    # A folder of our own, since PASS_RAY_CACHE may name one that holds other things.
-    folder = Path(os.environ.get("PASS_RAY_CACHE") or user_cache_path("pass-ray"), "pass-ray-files")
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     remote = storage.info(path)
     if not remote.is_file:
         raise FileNotFoundError(path)
-    key = hashlib.sha256(f"{path}\0{remote.size}\0{remote.mtime_ns}".encode()).hexdigest()[:32]
-    copy = folder / f"{key}{Path(path).suffix}"
+    name = f"{path}\0{remote.size}\0{remote.mtime_ns}"
+    return kept_file(name, Path(path).suffix, remote.size, partial(storage.copy, path))
+
+
+def kept_file(name: str, suffix: str, size: int, write: Callable[[str], None]) -> str:
+    """The cached file for `name`, of about `size` bytes. `write` fills it once a node.
+
+    The cache drops its least recently used files past its limit.
+    """
+    # A folder of our own, since PASS_RAY_CACHE may name one that holds other things.
+    folder = Path(os.environ.get("PASS_RAY_CACHE") or user_cache_path("pass-ray"), "pass-ray-files")
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    key = hashlib.sha256(name.encode()).hexdigest()[:32]
+    kept = folder / f"{key}{suffix}"
     with FileLock(folder / f".{key[:2]}.lock"):
-        if not copy.exists():
-            _make_room(folder, remote.size)
-            with storage.writing(str(copy)) as partial:
-                storage.copy(path, partial)
-        os.utime(copy, ns=(time.time_ns(),) * 2)  # The clock of `touch` is coarse, and would tie.
-    return str(copy)
+        if not kept.exists():
+            _make_room(folder, size)
+            with storage.writing(str(kept)) as unfinished:
+                write(unfinished)
+        os.utime(kept, ns=(time.time_ns(),) * 2)  # The clock of `touch` is coarse, and would tie.
+    return str(kept)
 
 
 def _make_room(folder: Path, needed: int) -> None:
