@@ -13,7 +13,7 @@ from pass_ray.io import storage
 from pass_ray.messages import name_some, require
 
 _FILES_PROBED = 1000  # If this many are where the table says, its folder is not searched.
-_ABSOLUTE = "^/|://"
+ABSOLUTE = "^/|://"
 
 
 def name_key(name: str) -> str:
@@ -31,7 +31,7 @@ def find_files(table: Table) -> pd.Series:
     has_ending = ends_with(written, PIXEL_SUFFIXES)
     is_name = ~(has_ending & written.str.contains("/", regex=False)) & (written != "")
     names = written[is_name]
-    names = names[~names.str.contains(_ABSOLUTE)]
+    names = names[~names.str.contains(ABSOLUTE)]
     probes = absolute_paths(names.iloc[:: len(names) // _FILES_PROBED + 1], table.folder)
     if all(storage.stamps(probes)) and not any(map(storage.is_folder, probes[~has_ending])):
         return written
@@ -70,7 +70,7 @@ def _one_file(name: str, paths: list[str], table: Table) -> str:
 def absolute_paths(paths: pd.Series, folder: str) -> pd.Series:
     """Absolute, tidy paths. Each `mask` copies them all, so it is skipped where it can be."""
     full = folder.rstrip("/") + "/" + paths
-    if (absolute := paths.str.contains(_ABSOLUTE)).any():
+    if (absolute := paths.str.contains(ABSOLUTE)).any():
         full = full.mask(absolute, paths)
     if (untidy := full.str.contains(r"/\.\.?/|[^:]//")).any():
         full = full.mask(untidy, full[untidy].map(_tidy_path))

@@ -10,8 +10,10 @@ import numpy as np
 import pandas as pd
 from pyarrow import parquet
 
+from pass_ray.data.file_lookup import ABSOLUTE
 from pass_ray.io import storage
 from pass_ray.io.images import UnreadableError
+from pass_ray.io.rows import is_box
 from pass_ray.messages import name_some, require
 from pass_ray.runs import format1
 from pass_ray.runs.record import MANIFEST_FILE, RUN_FILE, Record, read_record
@@ -46,8 +48,22 @@ def read_job_rows(out: str) -> pd.DataFrame:
         source = parquet.ParquetFile(file)
         table = source.read([name for name in source.schema_arrow.names if name != "regions"])
     rows: pd.DataFrame = table.to_pandas(ignore_metadata=True)
-    moved = locate_sources(out, record)
+    moved = _moved_images(rows, record.get("out", out), out) | locate_sources(out, record)
     return rows.assign(path=rows["path"].map(moved).fillna(rows["path"])) if moved else rows
+
+
+def _moved_images(rows: pd.DataFrame, old_out: str, out: str) -> dict[str, str]:
+    """The new paths of image files outside OUT, in each folder that has moved along with it."""
+    if old_out == out:
+        return {}
+    paths = rows["path"][~is_box(rows)]
+    moved = {}
+    paths = paths[paths.str.contains(ABSOLUTE)]
+    for folder, same in paths.groupby(paths.map(storage.parent)):
+        now = storage.after_move(str(folder), old_out, out)[0]
+        if storage.exists(storage.join(now, storage.name(same.iloc[0]))):
+            moved |= {path: storage.join(now, storage.name(path)) for path in same}
+    return moved
 
 
 def locate_sources(out: str, record: Record) -> dict[str, str]:

@@ -28,7 +28,10 @@ from pass_ray.runs.record import (
 from pass_ray.runs.run_folder import Run
 from pass_ray.version import __version__
 
-_LIBRARIES = "ray numpy numba pillow opencv-python-headless scikit-learn openslide-bin torch timm"
+_LIBRARIES = (
+    *("ray", "numpy", "numba", "pillow", "opencv-python-headless", "scikit-learn"),
+    *("openslide-bin", "torch", "timm", "openvino", "nncf"),
+)
 _FILE_SETTINGS = ("annotations", "labels", "weights")
 _FIX = "Choose another OUT, or add --overwrite to replace it."
 
@@ -103,7 +106,7 @@ def open_run(
 
 def _new_record(out: str, job: str, settings: Any, inputs: Inputs) -> Record:
     versions = {"pass-ray": __version__, "python": platform.python_version()}
-    for library in _LIBRARIES.split():
+    for library in _LIBRARIES:
         with suppress(metadata.PackageNotFoundError):
             versions[library] = metadata.version(library)
     return {

@@ -61,10 +61,11 @@ def end_actors(tag: str) -> None:
     context = ray.get_runtime_context()
     listed = ray._private.state.actors(job_id=ray.JobID.from_hex(context.get_job_id()))
     actors = [actor for actor in listed.values() if tag in actor["ActorClassName"]]
+    worker: Any = ray._private.worker.global_worker
     for actor in actors:
         if actor["State"] != "DEAD":
             identity = ray.ActorID.from_hex(actor["ActorID"])
-            ray._private.worker.global_worker.core_worker.kill_actor(identity, True)
+            worker.core_worker.kill_actor(identity, True)
     started = [actor for actor in actors if actor["Pid"]]
     here = [actor for actor in started if actor["Address"]["NodeID"] == context.get_node_id()]
     deadline = time.monotonic() + _EXIT_TIMEOUT_SECONDS
