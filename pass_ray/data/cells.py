@@ -1,5 +1,6 @@
 """One spelling for the labels, splits, groups and scales in a table's cells."""
 
+import re
 import unicodedata
 from collections.abc import Callable
 from contextlib import suppress
@@ -36,8 +37,12 @@ def tidy_cells(rows: pd.DataFrame, source: str) -> pd.DataFrame:
             )
     for column in ("label", "group"):
         spellings = pd.Series(rows[column].unique())
-        alike = sorted(spellings[spellings.str.casefold().duplicated(keep=False)], key=str.casefold)
-        require(not alike, f"In {source}, the {column}s {name_some(alike)} differ only in case.")
+        alike = sorted(spellings[spellings.map(_plain).duplicated(keep=False)], key=_plain)
+        require(
+            not alike,
+            f"In {source}, the {column}s {name_some(alike)} differ only in case or in how they "
+            "are written. Write each one way.",
+        )
     if "mpp" in rows:
         rows["mpp"] = _scales(rows, source)
     return rows
@@ -58,6 +63,11 @@ def _scales(rows: pd.DataFrame, source: str) -> pd.Series:
                 f"{written}. It must be a number like 0.5, or blank."
             )
     return pd.Series(numbers[codes], rows.index)
+
+
+def _plain(text: str) -> str:
+    """The same for `Tumor` and `tumor.`, and for `12` and the `12.0` that pandas may save."""
+    return re.sub(r"^(\d+)\.0+$", r"\1", keyword(text).casefold()) or text
 
 
 def _composed(text: str) -> str:

@@ -234,3 +234,13 @@ def test_large_patches_and_a_slide_among_many_patches_are_still_patches(tmp_path
     touch(tmp_path, "source.svs", *(f"b/{number}.png" for number in range(11)))
     assert len(load(tmp_path)) == 12
     assert "Ignored 1 slide among the patches: source.svs" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("column", "cells"),
+    [("patient", ["12", "12.0"]), ("label", ["tumor", "tumor."]), ("label", ["1", "\uff11"])],
+)
+def test_one_value_written_two_ways_is_refused(column, cells):
+    rows = pd.DataFrame({"path": ["/a/1.png", "/a/2.png"], "label": "a", column: cells})
+    with pytest.raises(InputError, match="Write each one way"):
+        load_manifest(rows)
