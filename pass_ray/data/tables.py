@@ -22,7 +22,10 @@ from pass_ray.messages import InputError, name_some, require, say
 from pass_ray.settings.data import ROLES, DataSettings
 
 # What a job's manifest says of boxes and stitched patches. A Parquet copy keeps its meaning.
-_JOB_COLUMNS = ("x", "y", "extent", "box_size", "tissue", "tumor", "slide_label", "sources")
+_JOB_COLUMNS = (
+    *("x", "y", "extent", "box_size", "tissue", "tumor", "centred", "slide_label"),
+    "sources",
+)
 _UNNAMED = re.compile(r"|Unnamed: \d+|__index_level_\d+__")  # As pandas saves an index.
 _MOST_NAMED = 30
 

@@ -32,6 +32,11 @@ def is_box(rows: pd.DataFrame) -> pd.Series:
     return rows["box_size"].notna() if "box_size" in rows else pd.Series(False, rows.index)
 
 
+def is_centred(rows: pd.DataFrame) -> pd.Series:
+    """Which rows are tiles that were placed on a lesion. They are for training, not scoring."""
+    return rows["centred"].eq(True) if "centred" in rows else pd.Series(False, rows.index)
+
+
 def has_boxes(rows: pd.DataFrame) -> bool:
     """Whether any row is a box in a slide."""
     return bool(is_box(rows).any())

@@ -12,7 +12,7 @@ from pass_ray.io import storage
 from pass_ray.io.csv_files import write_csv
 from pass_ray.io.images import encode
 from pass_ray.io.names import file_name
-from pass_ray.messages import tally
+from pass_ray.messages import counted, tally
 from pass_ray.pipelines.slide_stages import complete_tiles
 from pass_ray.pipelines.slide_tasks import (
     TileRange,
@@ -171,4 +171,6 @@ def _finish(run: Run, found: Shard) -> None:
     }
     named = tally({name or "unlabelled": count for name, count in classes.items()})
     lines = [f"Tiles: {named or 'none'}.", f"Slides: {tally(statuses)}."]
+    if centred := sum(record.get("centred_tiles", 0) for record in found.records):
+        lines.append(f"Added {counted(centred, 'tumour tile')} off the grid, centred on lesions.")
     run.finish(counts, found.rejected, "\n".join([*lines, *outline_notes(found.records)]))

@@ -69,6 +69,9 @@ class TileSettings(SlideSettings):
     """Pixels that neighbours share, instead of --stride."""
     max_per_class: int | None = None
     """Keep at most this many tiles of each class from each slide, drawn by the seed."""
+    lesion_tiles: Literal["auto", "all", "none"] = "auto"
+    """On training slides, add a tumour tile centred on each outlined lesion that would have no
+    labelled tile (auto), or on every lesion (all)."""
     export: Literal["png", "jpg"] | None = None
     """Write image files. Other jobs need none: they read the slides."""
     seed: int = 0

@@ -9,12 +9,15 @@ import pyarrow as pa
 import shapely
 
 from pass_ray.io.images import UnreadableError
+from pass_ray.io.names import TRAIN, TUMOR
 from pass_ray.io.rows import TEXT_COLUMNS, capped
 from pass_ray.io.slide import BLOCK, Slide, open_slide
 from pass_ray.kernels.seeds import generator
 from pass_ray.settings.slides import TileSettings
+from pass_ray.tiling.annotations import coverage
 from pass_ray.tiling.cohort import SlideEntry
-from pass_ray.tiling.slide_tissue import find_tissue
+from pass_ray.tiling.lesion_tiles import centred_corners
+from pass_ray.tiling.slide_tissue import SlideTissue, find_tissue, tissue_fractions
 from pass_ray.tiling.tile_labels import label_tiles
 
 TILE_SCHEMA = pa.schema(
@@ -22,6 +25,7 @@ TILE_SCHEMA = pa.schema(
         *((name, pa.string()) for name in (*TEXT_COLUMNS, "slide", "slide_label")),
         *((name, pa.int64()) for name in ("x", "y", "extent", "box_size")),
         *((name, pa.float64()) for name in ("mpp", "tissue", "tumor")),
+        ("centred", pa.bool_()),
     ]
 )
 SLIDES_FILE = "slides.csv"
@@ -58,8 +62,8 @@ def find_tiles(entry: SlideEntry, settings: TileSettings, *, use_truth: bool = T
     Args:
         entry: The slide, and what is known about it.
         settings: The tiles' scale, size and spacing.
-        use_truth: Whether outlines and labels may change which tiles are kept. Prediction must
-            pass False. The tiles have their labels either way.
+        use_truth: Whether outlines and labels may keep or add tiles. Prediction must pass
+            False. The tiles have their labels either way.
 
     Raises:
         UnreadableError: The slide can't be tiled as asked. The message gives the fix.
@@ -91,8 +95,11 @@ def find_tiles(entry: SlideEntry, settings: TileSettings, *, use_truth: bool = T
             "label": truth.labels[kept],
             "tissue": found.fractions[kept],
             "tumor": truth.tumor[kept],
+            "centred": False,
         }
     )
+    if use_truth and entry.split == TRAIN and TUMOR in truth.areas:
+        tiles = _with_centred(tiles, truth.areas[TUMOR], found, slide.bounds, extent, settings)
     tiles = _in_block_order(_capped(tiles, entry.id, settings, use_truth), BLOCK * downsample)
     tiles = tiles.assign(
         id=[f"{entry.id}/{y:06d}_{x:06d}" for x, y in zip(tiles["x"], tiles["y"], strict=True)],
@@ -113,6 +120,7 @@ def find_tiles(entry: SlideEntry, settings: TileSettings, *, use_truth: bool = T
         "slide_mpp": slide_mpp,
         "level": level,
         "reader": slide.reader.name,
+        "centred_tiles": int(tiles["centred"].sum()),
         "artefact_tiles": int((~kept & (found.artefact_fractions >= settings.min_tissue)).sum()),
         "icc_profile": slide.icc_profile,
         "unread": slide.unread,
@@ -130,6 +138,40 @@ def find_tiles(entry: SlideEntry, settings: TileSettings, *, use_truth: bool = T
         exhaustive=truth.exhaustive,
         artefacts=found.artefacts,
     )
+
+
+def _with_centred(
+    tiles: pd.DataFrame,
+    tumor: shapely.Geometry,
+    found: SlideTissue,
+    bounds: tuple[int, ...],
+    extent: int,
+    settings: TileSettings,
+) -> pd.DataFrame:
+    """`tiles`, and the tumour tiles about lesions that --lesion-tiles asks for."""
+    if settings.lesion_tiles == "none":
+        return tiles
+    is_labelled = (tiles["label"] == TUMOR) & (settings.lesion_tiles == "auto")
+    labelled = tiles.loc[is_labelled, ["x", "y"]].to_numpy()
+    corners = centred_corners(tumor, labelled, extent, extent / settings.tile_size, bounds)
+    centred = pd.DataFrame(
+        {
+            "x": corners[:, 0],
+            "y": corners[:, 1],
+            "label": TUMOR,
+            "tissue": tissue_fractions(found.tissue, bounds, corners, extent),
+            "tumor": coverage(tumor, corners, extent),
+            "centred": True,
+        }
+    )
+    centred = centred[centred["tissue"] > 0]
+    if centred.empty:
+        return tiles
+    # Where one falls on the grid, it labels the grid's tile.
+    both = pd.concat([tiles, centred], ignore_index=True)
+    repeats = both.duplicated(["x", "y"])
+    both.loc[both.duplicated(["x", "y"], keep="last"), "label"] = TUMOR
+    return both[~repeats].reset_index(drop=True)
 
 
 def _scale(slide: Slide, entry: SlideEntry, settings: TileSettings) -> tuple[float, float | None]:

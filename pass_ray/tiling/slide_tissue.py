@@ -63,6 +63,16 @@ def find_tissue(
     return SlideTissue(thumbnail, tissue, artefacts & ~tissue, fractions, artefact_fractions)
 
 
+def tissue_fractions(
+    tissue: np.ndarray, bounds: tuple[int, ...], corners: np.ndarray, extent: int
+) -> np.ndarray:
+    """The fraction of tissue in the square at each (x, y), by a mask that covers `bounds`."""
+    scale = np.divide(tissue.shape[::-1], bounds[2:])
+    across, down = extent * scale
+    starts = (corners - bounds[:2]) * scale
+    return np.array([tissue[_span(y, down), _span(x, across)].mean() for x, y in starts], float)
+
+
 def _thumbnails(slide: Slide, downsample: float, finest: float) -> tuple[np.ndarray, np.ndarray]:
     """One at `downsample`, and one that is about as fine as `finest` if that is finer."""
     if downsample <= finest:
