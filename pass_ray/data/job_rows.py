@@ -19,7 +19,7 @@ from pass_ray.runs import format1
 from pass_ray.runs.record import MANIFEST_FILE, RUN_FILE, Record, read_record
 
 _SAMPLES = 16
-_SAMPLE_BYTES = 1 << 16
+_SAMPLE_BYTES = 4096
 _WHOLE_BYTES = 64 << 20  # A file up to this size, as tables and annotations are, is hashed whole.
 
 

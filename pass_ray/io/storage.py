@@ -1,5 +1,6 @@
 """Files on a local disk, s3:// or gs://, all named by plain strings."""
 
+import math
 import os
 import posixpath
 import tempfile
@@ -22,7 +23,8 @@ PathLike = str | os.PathLike[str]
 Item = TypeVar("Item")
 _READS_AHEAD = 8
 PARTIAL_SUFFIX = ".pass-ray-partial"
-_GCS_PATIENCE = timedelta(seconds=30)  # By default it retries in silence for 15 minutes.
+_COPY_BYTES = 16 << 20  # For each request.
+_S3_BACKOFF_SECONDS = 0.025  # The AWS SDK waits this long times 2, 4, 8 and so on.
 
 join = posixpath.join
 parent = posixpath.dirname
@@ -56,14 +58,23 @@ def _split_uri(uri: str) -> tuple[str, str, str]:
 
 @cache
 def _bucket(scheme: str, bucket: str) -> fs.FileSystem:
+    """It retries throttled and failed requests, with growing waits, for a limited time."""
+    seconds = max(float(os.environ.get("PASS_RAY_RETRY_SECONDS", "100")), 0.1)
     if scheme == "s3":
-        return fs.FileSystem.from_uri(f"s3://{bucket}")[0]
+        endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+        attempts = math.ceil(math.log2(seconds / _S3_BACKOFF_SECONDS))
+        return fs.S3FileSystem(
+            region=None if endpoint else fs.resolve_s3_region(bucket),
+            endpoint_override=endpoint,
+            retry_strategy=fs.AwsDefaultS3RetryStrategy(max_attempts=attempts),
+            allow_delayed_open=True,  # A small file then takes one request, and not three.
+        )
     emulator = urlsplit(os.environ.get("STORAGE_EMULATOR_HOST", ""))  # Google's own variable.
     return fs.GcsFileSystem(
         anonymous=bool(emulator.netloc),
         scheme=emulator.scheme or None,
         endpoint_override=emulator.netloc or None,
-        retry_time_limit=_GCS_PATIENCE,
+        retry_time_limit=timedelta(seconds=seconds),
     )
 
 
@@ -157,7 +168,7 @@ def copy(source: str, target: str) -> None:
     source_system, source = locate(source)
     target_system, target = locate(target)
     fs.copy_files(
-        source, target, source_filesystem=source_system, destination_filesystem=target_system
+        source, target, source_filesystem=source_system, destination_filesystem=target_system, chunk_size=_COPY_BYTES
     )
 
 

@@ -12,7 +12,8 @@ from pass_ray.runtime.ray_internals import autoscaler_node_types
 from pass_ray.settings.train import TrainOptions
 
 POOL_LABEL = "pass-ray/pool"
-GPU_POOL = "gpu"  # CPU stages keep off nodes with this label.
+GPU_POOL = "gpu"
+OFF_GPU_POOL = {POOL_LABEL: f"!{GPU_POOL}"}  # The label selector for all work that needs no GPU.
 _UNLIMITED = 100_000
 
 

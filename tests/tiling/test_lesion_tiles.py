@@ -71,14 +71,4 @@ def test_every_real_lesion_lies_in_a_tumour_tile(real_data):
         corners = np.concatenate([labelled, added])
         tiles = shapely.union_all(shapely.box(*corners.T, *(corners + 512).T))
         assert shapely.intersects(shapely.get_parts(tumor), tiles).all()
-        print(
-            path.name,
-            len(tumor.geoms) if hasattr(tumor, "geoms") else 1,
-            len(labelled),
-            len(added),
-            shapely.intersects(
-                shapely.get_parts(tumor),
-                shapely.union_all(shapely.box(*labelled.T, *(labelled + 512).T)),
-            ).sum(),
-        )
         assert (coverage(tumor, added, 512) > 0).all()
