@@ -168,7 +168,11 @@ def copy(source: str, target: str) -> None:
     source_system, source = locate(source)
     target_system, target = locate(target)
     fs.copy_files(
-        source, target, source_filesystem=source_system, destination_filesystem=target_system, chunk_size=_COPY_BYTES
+        source,
+        target,
+        source_filesystem=source_system,
+        destination_filesystem=target_system,
+        chunk_size=_COPY_BYTES,
     )
 
 

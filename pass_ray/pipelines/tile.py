@@ -3,21 +3,20 @@
 from collections import Counter
 from dataclasses import dataclass
 
-import pandas as pd
 import pyarrow as pa
 
 from pass_ray.data.job_rows import describe_sources
 from pass_ray.data.patches import read_rows
 from pass_ray.io import storage
-from pass_ray.io.csv_files import write_csv
 from pass_ray.io.images import encode
 from pass_ray.io.names import file_name
 from pass_ray.messages import counted, tally
 from pass_ray.pipelines.slide_stages import complete_tiles
 from pass_ray.pipelines.slide_tasks import (
+    SlideTiler,
     TileRange,
     by_key,
-    tile_slide,
+    write_slides_table,
 )
 from pass_ray.runs.fingerprints import Inputs
 from pass_ray.runs.record import MANIFEST_FILE
@@ -37,7 +36,6 @@ from pass_ray.runtime.session import Session, connect
 from pass_ray.settings import RunOptions, TileSettings
 from pass_ray.tiling.cohort import SlideEntry, read_cohort
 from pass_ray.tiling.grid import SLIDES_FILE, TILE_SCHEMA
-from pass_ray.tiling.overview import draw_overview
 from pass_ray.tiling.tile_labels import outline_notes
 
 _EXPORTED_SCHEMA = TILE_SCHEMA.remove(TILE_SCHEMA.get_field_index("box_size"))
@@ -86,26 +84,11 @@ def tile(
                 if settings.export:
                     _tile_and_export(run, tasks, results, settings, session)
                 else:
-                    tiler = _SlideTiler(settings, run.staging)
+                    tiler = SlideTiler(settings, run.staging)
                     complete_shards(tiler, tasks, results, session, "Finding tissue")
         schema = _EXPORTED_SCHEMA if settings.export else TILE_SCHEMA
         _finish(run, results.merge_into(run.path(MANIFEST_FILE), schema))
         return run.report(SLIDES_FILE)
-
-
-@dataclass
-class _SlideTiler:
-    settings: TileSettings
-    staging: str
-
-    def __call__(self, entry: SlideEntry) -> Shard:
-        sources = describe_sources([entry.path, entry.annotation])
-        shard, found = tile_slide(entry, self.settings)
-        if found:
-            name = f"overviews/{file_name(entry.id)}.overview.jpg"
-            shard.records[0].update(overview=name, sources=sources)
-            shard.write_file(self.staging, name, encode(draw_overview(entry.id, found), "jpg"))
-        return shard
 
 
 @dataclass
@@ -140,7 +123,7 @@ def _tile_and_export(
     """Write the images of each slide that `results` lacks, and then its shard."""
     tiled = run.shards("tiled", results.pending())
     exported = complete_tiles(
-        _SlideTiler(settings, run.staging),
+        SlideTiler(settings, run.staging),
         _TileExporter(ShardStore(tiled.folder), run.staging, str(settings.export)),
         slides,
         tiled,
@@ -157,8 +140,7 @@ def _tile_and_export(
 
 
 def _finish(run: Run, found: Shard) -> None:
-    slides = pd.DataFrame(found.records).drop(columns="sources", errors="ignore").convert_dtypes()
-    write_csv(run.path(SLIDES_FILE), slides)
+    slides = write_slides_table(run.path(SLIDES_FILE), found.records)
     classes = dict(sorted(found.counts.items()))
     statuses = Counter(slides["status"])
     readers = {record["slide"]: record["reader"] for record in found.records if "reader" in record}

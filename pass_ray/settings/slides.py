@@ -54,8 +54,8 @@ class SlideSettings(CohortSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TileSettings(SlideSettings):
-    """How `tile` cuts slides."""
+class GridSettings(SlideSettings):
+    """How slides are cut into tiles."""
 
     mpp: float | None = None
     """The tiles' µm/px: 0.5 unless --level is given. A level within 5% is used as it is."""
@@ -72,8 +72,6 @@ class TileSettings(SlideSettings):
     lesion_tiles: Literal["auto", "all", "none"] = "auto"
     """On training slides, add a tumour tile centred on each outlined lesion that would have no
     labelled tile (auto), or on every lesion (all)."""
-    export: Literal["png", "jpg"] | None = None
-    """Write image files. Other jobs need none: they read the slides."""
     seed: int = 0
     """Chooses the tiles that --max-per-class keeps."""
 
@@ -83,7 +81,6 @@ class TileSettings(SlideSettings):
         require(
             self.stride is None or self.overlap is None, "Give --stride or --overlap, not both."
         )
-        require(self.export in (None, "png", "jpg"), "--export takes png or jpg.")
         require_range(self, "mpp", 0.01, 100.0)
         require_range(self, "level", 0, 30)
         require_range(self, "tile_size", 8, MAX_SIZE)
@@ -95,3 +92,15 @@ class TileSettings(SlideSettings):
     def step(self) -> int:
         """Pixels from one tile to the next, by --stride or --overlap."""
         return self.stride or self.tile_size - (self.overlap or 0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TileSettings(GridSettings):
+    """How `tile` cuts slides, and what it writes."""
+
+    export: Literal["png", "jpg"] | None = None
+    """Write image files. Other jobs need none: they read the slides."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.export in (None, "png", "jpg"), "--export takes png or jpg.")

@@ -13,7 +13,7 @@ from pass_ray.io.names import TRAIN, TUMOR
 from pass_ray.io.rows import TEXT_COLUMNS, capped
 from pass_ray.io.slide import BLOCK, Slide, open_slide
 from pass_ray.kernels.seeds import generator
-from pass_ray.settings.slides import TileSettings
+from pass_ray.settings.slides import GridSettings
 from pass_ray.tiling.annotations import coverage
 from pass_ray.tiling.cohort import SlideEntry
 from pass_ray.tiling.lesion_tiles import centred_corners
@@ -56,7 +56,7 @@ class TiledSlide:
     """The pen and coverslip edge that were left out of `tissue`."""
 
 
-def find_tiles(entry: SlideEntry, settings: TileSettings, *, use_truth: bool = True) -> TiledSlide:
+def find_tiles(entry: SlideEntry, settings: GridSettings, *, use_truth: bool = True) -> TiledSlide:
     """Find a slide's tissue, cut it into tiles, and label them.
 
     Args:
@@ -146,7 +146,7 @@ def _with_centred(
     found: SlideTissue,
     bounds: tuple[int, ...],
     extent: int,
-    settings: TileSettings,
+    settings: GridSettings,
 ) -> pd.DataFrame:
     """`tiles`, and the tumour tiles about lesions that --lesion-tiles asks for."""
     if settings.lesion_tiles == "none":
@@ -174,7 +174,7 @@ def _with_centred(
     return both[~repeats].reset_index(drop=True)
 
 
-def _scale(slide: Slide, entry: SlideEntry, settings: TileSettings) -> tuple[float, float | None]:
+def _scale(slide: Slide, entry: SlideEntry, settings: GridSettings) -> tuple[float, float | None]:
     """Level-0 pixels to a tile's pixel, and the slide's µm/px if it is known."""
     try:
         slide_mpp = entry.mpp or slide.mpp()
@@ -202,7 +202,7 @@ def _starts(start: int, length: int, extent: int, step: float) -> np.ndarray:
 
 
 def _capped(
-    tiles: pd.DataFrame, slide: str, settings: TileSettings, by_label: bool
+    tiles: pd.DataFrame, slide: str, settings: GridSettings, by_label: bool
 ) -> pd.DataFrame:
     strata = tiles["label"] if by_label else pd.Series("", tiles.index)
     return tiles[capped(strata, settings.max_per_class, generator(settings.seed, slide))]
