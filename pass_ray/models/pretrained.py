@@ -17,11 +17,18 @@ def stage_weights(spec: BackboneSpec, classes: int, size: Size, weights: str, fo
     """
     path = storage.join(folder, f"{file_name(spec.name)}.safetensors")
     if not storage.exists(path):
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(0)
-            network = build(spec, classes, size, weights)
-        storage.write_bytes(path, safetensors.torch.save(portable(network.state_dict())))
+        tensors = first_weights(spec, classes, size, weights)
+        storage.write_bytes(path, safetensors.torch.save(tensors))
     return path
+
+
+def first_weights(
+    spec: BackboneSpec, classes: int, size: Size, weights: str
+) -> dict[str, torch.Tensor]:
+    """The tensors of `build`, with random ones that are the same each time."""
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        return portable(build(spec, classes, size, weights).state_dict())
 
 
 def portable(tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:

@@ -13,6 +13,7 @@ from pass_ray.io.rows import row_batches
 from pass_ray.kernels.mclbp import SMALLEST_SIDE
 from pass_ray.messages import require, require_extra, say
 from pass_ray.models.descriptors import Descriptor, EncoderDescriptor, MclbpDescriptor
+from pass_ray.models.encoders import resolve_descriptor
 from pass_ray.models.stored_features import FeatureStore
 from pass_ray.models.weight_files import network_files, network_stamp
 from pass_ray.runs.record import read_record
@@ -88,7 +89,7 @@ def new_plan(settings: DescriptorSettings, native_size: Size) -> FeaturePlan:
     """Raises InputError if `settings` name no descriptor that can be had."""
     settings = replace(settings, descriptor=settings.descriptor or "mclbp")
     size = working_size(native_size, settings.size)
-    return FeaturePlan(settings, _descriptor(settings), native_size, size)
+    return FeaturePlan(settings, resolve_descriptor(settings), native_size, size)
 
 
 def stored_plan(settings: DescriptorSettings, store: FeatureStore) -> FeaturePlan | None:
@@ -128,28 +129,6 @@ def stored_plan(settings: DescriptorSettings, store: FeatureStore) -> FeaturePla
 
 def _as_setting(value: object) -> object:
     return tuple(value) if isinstance(value, list) else value
-
-
-def _descriptor(settings: DescriptorSettings) -> Descriptor:
-    if settings.descriptor in (None, "mclbp"):
-        require(
-            settings.turns == 1 and not (settings.encoder_pooling or settings.layers),
-            "--turns, --layers and --encoder-pooling are for encoders. Give a --descriptor.",
-        )
-        return MclbpDescriptor(pooling=settings.pooling, denoiser=settings.denoiser)
-    require_extra("train", "torch", "timm")
-    from pass_ray.models.backbone_names import resolve_backbone
-
-    backbone = resolve_backbone(
-        str(settings.descriptor), settings.weights, settings.mean or None, settings.std or None
-    )
-    pooling = settings.encoder_pooling or backbone.pooling
-    return EncoderDescriptor(
-        backbone=replace(backbone, pooling=pooling, layers=settings.layers),
-        size=settings.encoder_size,
-        denoiser=settings.denoiser,
-        turns=settings.turns,
-    )
 
 
 def rows_by_file(rows: pd.DataFrame) -> dict[str, pd.DataFrame]:

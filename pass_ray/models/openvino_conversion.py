@@ -1,0 +1,77 @@
+"""Converting a torch network for OpenVINO, at one input shape, into one file."""
+
+import io
+import logging
+import tempfile
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+import torch
+
+from pass_ray.io.images import Size
+from pass_ray.models.backbone import Network
+from pass_ray.models.openvino_library import import_quietly, without_telemetry
+from pass_ray.models.precision_check import CHECKED_PATCHES, tissue_patches
+from pass_ray.models.torch_runtime import TorchRunner
+
+_CALIBRATION_PATCHES = 64
+
+
+def write_conversion(network: Network, size: Size, batch: int, int8: bool, path: str) -> None:
+    """Write the file that `Conversion` reads. If the network won't convert, it has no graph."""
+    in_float32 = TorchRunner(network, "cpu", "float32")
+    patches = tissue_patches("check", CHECKED_PATCHES, size)
+    tensors = {"expected": np.concatenate([in_float32(patch[None]) for patch in patches])}
+    with tempfile.TemporaryDirectory(prefix="pass-ray-") as folder:
+        graph = Path(folder, "network.xml")
+        try:
+            with without_telemetry(), _silenced():
+                model = _converted(network, size, batch)
+                model = _quantised(model, network, size, batch) if int8 else model
+                import_quietly("openvino").save_model(model, graph, compress_to_fp16=False)
+        except (MemoryError, OSError, ImportError):
+            raise  # These may pass, so they must not be kept as the answer.
+        except Exception as error:  # The tracer, OpenVINO and NNCF each raise their own kinds.
+            safetensors.numpy.save_file(tensors, path, {"error": str(error)[:500]})
+            return
+        tensors["weights"] = np.memmap(graph.with_suffix(".bin"), mode="r")
+        safetensors.numpy.save_file(tensors, path, {"graph": graph.read_text()})
+
+
+def _converted(network: Network, size: Size, batch: int) -> Any:
+    example = torch.zeros(batch, size[1], size[0], 3)
+    return import_quietly("openvino").convert_model(
+        network, example_input=example, input=list(example.shape)
+    )
+
+
+def _quantised(model: Any, network: Network, size: Size, batch: int) -> Any:
+    nncf = import_quietly("nncf")
+    count = max(_CALIBRATION_PATCHES // batch, 2)
+    patches = tissue_patches("calibration", count * batch, size).astype(np.float32)
+    operations = {node.get_type_name() for node in model.get_ops()}
+    has_attention = operations & {"ScaledDotProductAttention", "Softmax"}
+    return nncf.quantize(
+        model,
+        nncf.Dataset(np.split(patches, count)),
+        subset_size=count,
+        model_type=nncf.ModelType.TRANSFORMER if has_attention else None,
+    )
+
+
+@contextmanager
+def _silenced() -> Iterator[None]:
+    """The tracer warns of each shape that it fixes, as we mean it to. NNCF logs and draws bars."""
+    with warnings.catch_warnings(), redirect_stdout(io.StringIO()):
+        warnings.simplefilter("ignore")
+        before = logging.root.manager.disable
+        logging.disable(max(before, logging.WARNING))
+        try:
+            yield
+        finally:
+            logging.disable(before)
