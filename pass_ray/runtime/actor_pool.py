@@ -23,7 +23,7 @@ from pass_ray.reports.progress import progress
 from pass_ray.runs.crash_guard import working_on
 from pass_ray.runs.shards import Shard, ShardStore
 from pass_ray.runtime.ray_internals import end_actors
-from pass_ray.runtime.resources import GPU_POOL, POOL_LABEL, room_for_actors
+from pass_ray.runtime.resources import OFF_GPU_POOL, room_for_actors
 from pass_ray.runtime.session import Session
 
 Task = TypeVar("Task")
@@ -83,6 +83,8 @@ def map_tasks(
     ):
         dataset = ray.data.from_items(items, override_num_blocks=min(len(items), _MAX_BLOCKS))
         dataset.context.enable_progress_bars = False
+        if not gpu:  # Requests to the autoscaler carry only the selector of the whole dataset.
+            dataset.context.execution_options.label_selector = OFF_GPU_POOL
         outcomes = dataset.map_batches(
             type(name, (_Actor,), {}),
             fn_constructor_args=(work, session, Path(crash_logs).name),
@@ -91,7 +93,6 @@ def map_tasks(
             compute=ray.data.ActorPoolStrategy(min_size=1, initial_size=at_first, max_size=most),
             num_cpus=1,
             num_gpus=int(gpu),
-            label_selector=None if gpu else {POOL_LABEL: f"!{GPU_POOL}"},
         )
         batches: Any = iter(
             outcomes.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0)
