@@ -1,5 +1,5 @@
-# One synth job on KubeRay. Name your bucket, your image (see Dockerfile), and a service account
-# that may read and write the bucket. Then: kubectl apply -f cluster/rayjob.yaml
+# One synth job on KubeRay 1.5 or later. Name your bucket, your image (see Dockerfile), and a service
+# account that may read and write the bucket. Then: kubectl apply -f cluster/rayjob.yaml
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
@@ -33,3 +33,16 @@ spec:
               - name: worker
                 image: *image
                 resources: {limits: {cpu: "8", memory: 16Gi}}
+      - groupName: gpu
+        replicas: 0
+        minReplicas: 0
+        maxReplicas: 8
+        labels: {pass-ray/pool: gpu}  # CPU work neither runs on these pods nor launches them.
+        template:
+          spec:
+            serviceAccountName: pass-ray
+            tolerations: [{key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}]
+            containers:
+              - name: worker
+                image: *image
+                resources: {limits: {cpu: "7", memory: 24Gi, nvidia.com/gpu: "1"}}

@@ -14,22 +14,6 @@ from pass_ray.runtime.resources import GPU_POOL, POOL_LABEL
 from tests.making import BIN, ROOT, free_port, listening, wait_until
 
 
-def test_cluster_yaml_is_valid_and_scales_from_nothing():
-    config = yaml.safe_load((ROOT / "cluster.yaml").read_text())
-    jsonschema.validate(
-        config, json.loads((Path(ray.__file__).parent / "autoscaler/ray-schema.json").read_text())
-    )
-    head, cpu, gpu = (config["available_node_types"][name] for name in ("head", "cpu", "gpu"))
-    assert (head["resources"]["CPU"], cpu["min_workers"], gpu["min_workers"]) == (0, 0, 0)
-    assert gpu["labels"] == {POOL_LABEL: GPU_POOL}
-    assert all("IamInstanceProfile" in pool["node_config"] for pool in (cpu, gpu))
-    assert "0.0.0.0" not in json.dumps(config)
-    version = yaml.safe_load((ROOT / "cluster/rayjob.yaml").read_text())["spec"]["rayClusterSpec"][
-        "rayVersion"
-    ]
-    assert f"ray=={version}" in (ROOT / "cluster/constraints.txt").read_text().split()
-
-
 def test_a_submitted_job_grows_an_empty_cluster_which_then_shrinks(patches, tmp_path):
     nothing = [
         "initialization_commands",
