@@ -6,34 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import softmax
 
-from pass_ray.evaluation.operating_point import OperatingPoint
+from pass_ray.models.affine import Affine
 
 _ROWS_AT_ONCE = 4096  # Bounds the (rows, centres) matrix of similarities.
-
-
-class Affine(NamedTuple):
-    """points @ weights + bias."""
-
-    weights: np.ndarray
-    bias: np.ndarray
-
-    @classmethod
-    def of_operating_point(cls, point: OperatingPoint) -> "Affine":
-        offsets = np.array(point.offsets, np.float32)
-        return cls(point.scale * np.eye(len(offsets), dtype=np.float32), offsets)
-
-    def __call__(self, points: np.ndarray) -> np.ndarray:
-        return points @ self.weights + self.bias
-
-    def then(self, after: "Affine") -> "Affine":
-        return Affine(self.weights @ after.weights, after(self.bias))
-
-    def tensors(self, name: str) -> dict[str, np.ndarray]:
-        return {f"{name}/weights": self.weights, f"{name}/bias": self.bias}
-
-    @classmethod
-    def load(cls, tensors: Mapping[str, np.ndarray], name: str) -> "Affine":
-        return cls(tensors[f"{name}/weights"], tensors[f"{name}/bias"])
 
 
 class RbfSvm(NamedTuple):

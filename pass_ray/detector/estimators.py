@@ -1,4 +1,4 @@
-"""Scaling, PCA, PLS and SVM: fitted by scikit-learn, and kept as plain arrays."""
+"""PLS and SVM: fitted by scikit-learn, and kept as plain arrays."""
 
 import warnings
 from collections.abc import Sequence
@@ -6,16 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 from sklearn.cross_decomposition import PLSRegression
-from sklearn.decomposition import PCA
 from sklearn.kernel_approximation import Nystroem
 from sklearn.linear_model import RidgeClassifier
-from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
-from pass_ray.detector.arrays import Affine, RbfSvm
+from pass_ray.detector.arrays import RbfSvm
+from pass_ray.models.affine import Affine
 
 _LANDMARKS = 1500
-_ROUNDING_ERROR = 1e-4  # A component this much weaker than the first is float32's noise.
 _ABSENT_SCORE = -10  # For a class with no training rows. An SVM's margins lie at -1 and 1.
 
 
@@ -23,20 +21,6 @@ class SvmSettings(NamedTuple):
     rank: int
     """How many leading columns the SVM sees."""
     penalty: float
-
-
-def fit_projection(features: np.ndarray, rank: int) -> Affine:
-    """Feature scaling, then PCA. The rank is lowered to what the rows and columns allow."""
-    scaler = StandardScaler().fit(features)
-    # A column that is nearly constant, such as a rare pattern's, must not be blown up into noise.
-    scale = np.sqrt(scaler.var_ + scaler.var_.mean() + 1e-12).astype(np.float32)
-    rank = max(1, min(rank, len(features) - 1, int((scaler.var_ > 0).sum())))
-    pca = PCA(rank, copy=False, svd_solver="randomized", iterated_power=3, random_state=0)
-    with warnings.catch_warnings(action="ignore"):
-        pca.fit(features / scale)
-    real = pca.singular_values_ > _ROUNDING_ERROR * pca.singular_values_[0]
-    weights = pca.components_[: max(1, real.sum())].T / scale[:, None]
-    return Affine(weights, -scaler.mean_.astype(np.float32) @ weights)
 
 
 def fit_pls(low: np.ndarray, high: np.ndarray, ranks: Sequence[int]) -> list[Affine]:

@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pass_ray.data.feature_store import View
-from pass_ray.detector.arrays import Affine, Classifier
-from pass_ray.detector.estimators import fit_projection
+from pass_ray.detector.arrays import Classifier
 from pass_ray.detector.model import screening_name, view_name
 from pass_ray.detector.selection import (
     PCA_RANKS,
@@ -22,6 +21,7 @@ from pass_ray.detector.selection import (
     sample_by_class,
 )
 from pass_ray.evaluation.held_out import HeldOutScores
+from pass_ray.models.affine import Affine, fit_projection
 
 CONDITIONS = (
     *("hr", "lr", "pls", "bm3d", "bm3d+pls"),

@@ -14,8 +14,8 @@ from pass_ray.io.images import Size, resize
 from pass_ray.messages import require
 from pass_ray.models.extractors import FeatureExtractor
 from pass_ray.models.model_config import DetectorConfig
+from pass_ray.models.model_tensors import encoder_of
 
-ENCODER = "encoder/"
 _IMAGES_AT_ONCE = 256
 _MOST_ENLARGEMENT = 1.05  # Enlarging by more blurs the texture that a view was fitted on.
 
@@ -68,22 +68,36 @@ class Detector:
     """Gives a probability for each of `classes`, as if all were equally common."""
 
     def __init__(
-        self, config: DetectorConfig, tensors: dict[str, np.ndarray], device: str = "cpu"
+        self,
+        config: DetectorConfig,
+        tensors: dict[str, np.ndarray],
+        device: str = "cpu",
+        precision: str = "auto",
+        batch_size: int | None = None,
     ) -> None:
         self.config = config
         self.classes = list(config.classes)
         self.size = config.size
         self._tensors = tensors
-        encoder = {
-            name.removeprefix(ENCODER): tensors[name]
-            for name in tensors
-            if name.startswith(ENCODER)
-        }
-        self._extractor = FeatureExtractor(config.descriptor, encoder, device)
+        encoder = encoder_of(tensors)
+        self._extractor = FeatureExtractor(
+            config.descriptor, encoder, device, precision, batch_size
+        )
 
     @classmethod
-    def from_saved(cls, config: DetectorConfig, weights: bytes, device: str) -> "Detector":
-        return cls(config, safetensors.numpy.load(weights), device)
+    def from_saved(
+        cls,
+        config: DetectorConfig,
+        weights: bytes,
+        device: str,
+        precision: str = "auto",
+        batch_size: int | None = None,
+    ) -> "Detector":
+        return cls(config, safetensors.numpy.load(weights), device, precision, batch_size)
+
+    def choose_precision(self) -> str:
+        """The precision that the encoder would run in, for all of its views."""
+        return self._extractor.choose_precision(self.config.views)
 
     def predict(
         self, images: Sequence[ArrayLike], downsample: int | None = None, sigma: float = 0.0

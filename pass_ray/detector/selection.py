@@ -7,12 +7,13 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from pass_ray.detector.arrays import Affine, RbfSvm
+from pass_ray.detector.arrays import RbfSvm
 from pass_ray.detector.estimators import SvmSettings, fit_pls, fit_svm
 from pass_ray.evaluation.operating_point import OperatingPoint
 from pass_ray.evaluation.splits import inner_folds, split_units
 from pass_ray.io.rows import capped
 from pass_ray.kernels.seeds import generator
+from pass_ray.models.affine import Affine
 
 PCA_RANKS = (20, 60, 150)
 EXACT_SVM_ROWS = 10_000
@@ -102,7 +103,10 @@ def calibrate(
     scale = _MARGIN_LOGITS / 2 if rows.classes == 2 else _MARGIN_LOGITS
     point = OperatingPoint(scale, (0.0,) * rows.classes)
     point = point.refined(logits, rows.targets[checked], rows.groups[checked])
-    return Calibration(Affine.of_operating_point(point), checked, point(logits))
+    affine = Affine(
+        point.scale * np.eye(rows.classes, dtype=np.float32), np.array(point.offsets, np.float32)
+    )
+    return Calibration(affine, checked, point(logits))
 
 
 def choose_svm(

@@ -13,6 +13,7 @@ from pass_ray.evaluation.splits import (
     split_units,
 )
 from pass_ray.io.names import CROSS_VALIDATION, TRAIN, VALIDATION, in_split_order
+from pass_ray.io.rows import is_centred
 from pass_ray.messages import require
 from pass_ray.settings import TransferSettings
 
@@ -84,6 +85,7 @@ class SplitPlan:
                 table[partition.column] = numbers
                 scored |= labelled & (numbers < partition.tested)
             names = pd.Series(CROSS_VALIDATION if settings.folds else "test", rows.index)
+        scored = scored & ~is_centred(rows).to_numpy()  # Outlines chose where those tiles lie.
         table["split"] = names.where(scored, "").astype("category")
         table["block"] = np.int16(0)
         blocks = {}

@@ -20,7 +20,7 @@ from pass_ray.data.predictions import (
 )
 from pass_ray.detector.examples import example_pictures
 from pass_ray.detector.experiment import TransferExperiment
-from pass_ray.detector.model import ENCODER, Detector
+from pass_ray.detector.model import Detector
 from pass_ray.detector.scores import in_batches, score_partition
 from pass_ray.detector.split_plan import Partition, SplitPlan, held_out_rows, training_rows
 from pass_ray.evaluation.classes import positive_class
@@ -30,6 +30,7 @@ from pass_ray.models.appearance import Appearance
 from pass_ray.models.extractors import FeatureExtractor
 from pass_ray.models.model_config import DetectorConfig, SeenGroups
 from pass_ray.models.model_files import MODEL_FOLDER, read_model, write_model
+from pass_ray.models.model_tensors import encoder_part
 from pass_ray.pipelines.features_extraction import FeatureReader
 from pass_ray.runs.shards import Shard
 from pass_ray.settings import TransferSettings
@@ -155,7 +156,7 @@ class TransferWorker:
     ) -> Detector:
         """Save the experiment's detector, and return it as loaded from its files."""
         tensors, held_out = experiment.detector(self.config.views)
-        tensors |= {ENCODER + name: each for name, each in self.features.encoder_tensors().items()}
+        tensors |= encoder_part(self.features.encoder_tensors())
         config = replace(
             self.config,
             seen=SeenGroups.of(self._table["group"][learned].unique()),
