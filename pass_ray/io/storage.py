@@ -6,17 +6,18 @@ import posixpath
 import tempfile
 import uuid
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from functools import cache
 from pathlib import Path
-from typing import BinaryIO, TypeVar
+from typing import BinaryIO, TypeVar, cast
 from urllib.parse import urlsplit
 
 from pyarrow import fs
 
+from pass_ray.io.retries import FIRST_WAIT_SECONDS, RemoteFile, retry_seconds, retrying
 from pass_ray.messages import require
 
 PathLike = str | os.PathLike[str]
@@ -24,7 +25,6 @@ Item = TypeVar("Item")
 _READS_AHEAD = 8
 PARTIAL_SUFFIX = ".pass-ray-partial"
 _COPY_BYTES = 16 << 20  # For each request.
-_S3_BACKOFF_SECONDS = 0.025  # The AWS SDK waits this long times 2, 4, 8 and so on.
 
 join = posixpath.join
 parent = posixpath.dirname
@@ -59,10 +59,10 @@ def _split_uri(uri: str) -> tuple[str, str, str]:
 @cache
 def _bucket(scheme: str, bucket: str) -> fs.FileSystem:
     """It retries throttled and failed requests, with growing waits, for a limited time."""
-    seconds = max(float(os.environ.get("PASS_RAY_RETRY_SECONDS", "100")), 0.1)
+    seconds = retry_seconds()
     if scheme == "s3":
         endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
-        attempts = math.ceil(math.log2(seconds / _S3_BACKOFF_SECONDS))
+        attempts = math.ceil(math.log2(seconds / FIRST_WAIT_SECONDS)) + 1
         return fs.S3FileSystem(
             region=None if endpoint else fs.resolve_s3_region(bucket),
             endpoint_override=endpoint,
@@ -130,8 +130,7 @@ def open_file(path: str) -> BinaryIO:
     if not is_remote(path):
         return open(path, "rb")
     system, inner = locate(path)
-    file: BinaryIO = system.open_input_file(inner)
-    return file
+    return cast(BinaryIO, RemoteFile(system.open_input_file(inner)))
 
 
 def read_bytes(path: str) -> bytes:
@@ -163,17 +162,21 @@ def write_bytes(path: str, content: bytes) -> None:
         Path(partial).write_bytes(content)
 
 
+def write_many(files: Mapping[str, bytes]) -> None:
+    """`write_bytes` for each path, with several requests under way at once."""
+    if any(map(is_remote, files)):
+        list(read_ahead(lambda path: write_bytes(path, files[path]), files))
+    else:
+        for path, content in files.items():
+            write_bytes(path, content)
+
+
 def copy(source: str, target: str) -> None:
     """One file, between any two disks or buckets."""
     source_system, source = locate(source)
     target_system, target = locate(target)
-    fs.copy_files(
-        source,
-        target,
-        source_filesystem=source_system,
-        destination_filesystem=target_system,
-        chunk_size=_COPY_BYTES,
-    )
+    systems = {"source_filesystem": source_system, "destination_filesystem": target_system}
+    retrying(lambda: fs.copy_files(source, target, chunk_size=_COPY_BYTES, **systems))
 
 
 def move(source: str, target: str) -> None:

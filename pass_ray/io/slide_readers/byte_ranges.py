@@ -59,7 +59,7 @@ class ByteRanges:
         return memoryview(self._request(start, max(map(sum, run)) - start))
 
     def _request(self, offset: int, length: int) -> bytes:
-        return self._raw.read_at(length, offset) if offset < self._raw.size() else b""
+        return self._raw.read_at(offset, length)
 
     def _hold(self, span: Span, content: memoryview) -> None:
         with self._lock:
