@@ -101,6 +101,11 @@ def encode(image: np.ndarray, file_format: str) -> bytes:
     return cv2.imencode(".jpg", cv2.cvtColor(image, cv2.COLOR_RGB2BGR), options)[1].tobytes()
 
 
+def encoded_bytes(pixels: int, file_format: str) -> float:
+    """About what `encode` makes of so many pixels of stained tissue, erring on the low side."""
+    return pixels * {"png": 1.5, "jpg": 0.4}[file_format]
+
+
 def _encode_png(image: np.ndarray) -> bytes:
     """ISA-L deflates tissue four times as fast as OpenCV's PNG writer, and no larger."""
     height, width = image.shape[:2]

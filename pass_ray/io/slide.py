@@ -19,7 +19,8 @@ from pass_ray.io.slide_readers.remote import open_by_ranges
 from pass_ray.messages import require
 
 LEVEL_TOLERANCE = 0.05  # A level this near the scale asked for is used as it is.
-BLOCK = 2048
+BLOCK = 2048  # The side of the largest region that is read in one call.
+SLIDES_KEPT_OPEN = 4
 _PREFETCHED_PIXELS = 16 << 20  # How far ahead of decoding a remote file is fetched.
 _PLAUSIBLE_MPP = (0.05, 10)  # Beyond these lie printers' defaults, such as 72 dpi.
 _DAMAGED_TINT = (150, 100, 160)  # Counts as tissue, so that the loss is counted when it is read.
@@ -63,7 +64,7 @@ def open_slide(path: str) -> "Slide":
     return _open_slide(path, _default_reader, (_version(path), os.getpid()))
 
 
-@lru_cache(4)
+@lru_cache(SLIDES_KEPT_OPEN)
 def _open_slide(path: str, reader: ReaderName, version: object) -> "Slide":
     return Slide(path, reader)
 

@@ -108,6 +108,7 @@ def complete_tiles(
     session: Session,
     title: str,
     gpu: bool = False,
+    before_work: Callable[[int], None] | None = None,
 ) -> dict[str, ShardStore]:
     """Tile slides, and then do `work` on every range of their tiles.
 
@@ -121,6 +122,7 @@ def complete_tiles(
         tiled: The store for the tiler's shards. Its keys are the slides to do.
         folder: Where the shards of `work` go.
         side: The side of the pictures that `work` computes on, which sets the size of a range.
+        before_work: Is told how many tiles are known to be left to do, and may refuse them.
 
     Returns:
         For each slide's key, the store of its ranges' shards, in order.
@@ -130,7 +132,11 @@ def complete_tiles(
     spread = ShardStore(tiled.folder, [key for key in tiled.keys if key not in whole])
     complete_shards(tiler, slides, spread, session, "Finding tissue")
     records = {key: shard.records[0] for key, shard in spread.each_notes()}
-    tasks: dict[str, TileRange | _WholeSlide] = {**whole, **tile_ranges(records, side)}
+    ranges = tile_ranges(records, side)
+    if before_work:
+        left = ShardStore(folder, list(ranges)).pending()
+        before_work(sum(ranges[key].length for key in left))
+    tasks: dict[str, TileRange | _WholeSlide] = {**whole, **ranges}
     slide_work = _SlideWork(tiler, ShardStore(tiled.folder), side, _GroupWork(work, folder))
     complete_shards(slide_work, tasks, ShardStore(folder, list(tasks)), session, title, gpu)
     for key, shard in ShardStore(tiled.folder, list(whole)).each_notes():

@@ -94,7 +94,7 @@ def tile_ranges(records: Mapping[str, Mapping[str, Any]], side: int) -> dict[str
     """Keyed tasks that spread each slide, given by its key and record, over many workers."""
     length = max(1, min(_PIXELS_PER_TASK // side**2, _MOST_TILES_PER_TASK))
     return {
-        f"{slide}-{start}": TileRange(slide, start, length)
+        f"{slide}-{start}": TileRange(slide, start, min(length, record["tiles"] - start))
         for slide, record in records.items()
         for start in range(0, record.get("tiles", 0), length)
     }

@@ -8,7 +8,7 @@ import pyarrow as pa
 from pass_ray.data.job_rows import describe_sources
 from pass_ray.data.patches import read_rows
 from pass_ray.io import storage
-from pass_ray.io.images import encode
+from pass_ray.io.images import encode, encoded_bytes
 from pass_ray.io.names import file_name
 from pass_ray.messages import counted, tally
 from pass_ray.pipelines.slide_stages import complete_tiles
@@ -24,6 +24,7 @@ from pass_ray.runs.run_folder import Result, Run
 from pass_ray.runs.run_rules import open_run
 from pass_ray.runs.shards import Shard, ShardStore
 from pass_ray.runtime.actor_pool import complete_shards
+from pass_ray.runtime.estimates import require_disk
 from pass_ray.runtime.job_paths import (
     Data,
     input_data,
@@ -108,8 +109,8 @@ class _TileExporter:
             rows.assign(path=names), _EXPORTED_SCHEMA, preserve_index=False
         )
         shard = Shard(table, rejected, Counter(rows["label"]))
-        for name, image in zip(names, images, strict=True):
-            shard.write_file(self.staging, name, encode(image, self.file_format))
+        contents = (encode(image, self.file_format) for image in images)
+        shard.write_files(self.staging, dict(zip(names, contents, strict=True)))
         return shard
 
 
@@ -131,6 +132,12 @@ def _tile_and_export(
         settings.tile_size,
         session,
         "Exporting",
+        before_work=lambda tiles: require_disk(
+            run.out,
+            encoded_bytes(tiles * settings.tile_size**2, str(settings.export)),
+            f"The images of {counted(tiles, 'tile')}",
+            "Leave --export out, since other jobs read the slides, or give --max-per-class.",
+        ),
     )
     for key, found in tiled.each_notes():
         shard = exported[key].gather(_EXPORTED_SCHEMA)

@@ -36,8 +36,12 @@ class Shard:
 
     def write_file(self, staging: str, name: str, content: bytes) -> None:
         """Write a result file, by its path from OUT, and record it."""
-        storage.write_bytes(storage.join(staging, name), content)
-        self.files[name] = checksum(content)
+        self.write_files(staging, {name: content})
+
+    def write_files(self, staging: str, files: Mapping[str, bytes]) -> None:
+        """`write_file` for each name, which object storage takes several at a time."""
+        storage.write_many({storage.join(staging, name): files[name] for name in files})
+        self.files.update({name: checksum(content) for name, content in files.items()})
 
     def add_notes(self, other: "Shard") -> None:
         """Take in all of `other` but its rows."""
