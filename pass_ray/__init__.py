@@ -18,7 +18,10 @@ _HOMES = {
     "StitchedDataset": "stitching.torch_dataset",
     "StitchBatch": "stitching.stitch_batch",
     "load_model": "inference.load_model",
+    "read_features": "models.stored_features",
+    "load_encoder": "models.encoders",
     "synthesize": "pipelines.synth",
+    "train_mil": "pipelines.mil",
     **{
         job: f"pipelines.{job}"
         for job in ("check", "tile", "train", "sweep", "features", "transfer", "predict")

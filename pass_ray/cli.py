@@ -16,6 +16,8 @@ from pass_ray.settings import (
     CheckSettings,
     DeviceOptions,
     FeatureSettings,
+    InferenceOptions,
+    MilSettings,
     PredictSettings,
     RunOptions,
     SweepSettings,
@@ -45,6 +47,7 @@ AS_FLAGS = Parameter(name="*", group=Group("Settings", sort_key=1))
 RUNNING = Parameter(name="*", group=Group("Running", sort_key=2))
 Options = Annotated[RunOptions, RUNNING]
 WithDevice = Annotated[DeviceOptions, RUNNING]
+ForInference = Annotated[InferenceOptions, RUNNING]
 Data = Annotated[
     str,
     Parameter(
@@ -126,7 +129,7 @@ def train(
     settings: Annotated[TrainSettings, AS_FLAGS] = TrainSettings(),
     options: Annotated[TrainOptions, RUNNING] = TrainOptions(),
 ) -> int:
-    """Fine-tune a CNN, and score it on every test split."""
+    """Train a patch classifier, and score it on patients that it did not learn from."""
     with owning_process(options.verbose):
         return _status(pass_ray.train(data, out, settings, options))
 
@@ -155,7 +158,7 @@ def features(
     /,
     *,
     settings: Annotated[FeatureSettings, AS_FLAGS] = FeatureSettings(),
-    options: WithDevice = DeviceOptions(),
+    options: ForInference = InferenceOptions(),
 ) -> int:
     """Describe each patch at each scale and noise level."""
     with owning_process(options.verbose):
@@ -169,7 +172,7 @@ def transfer(
     /,
     *,
     settings: Annotated[TransferSettings, AS_FLAGS] = TransferSettings(),
-    options: WithDevice = DeviceOptions(),
+    options: ForInference = InferenceOptions(),
 ) -> int:
     """Study detection in low-resolution and noisy patches, and save the detector."""
     with owning_process(options.verbose):
@@ -177,14 +180,32 @@ def transfer(
 
 
 @app.command(sort_key=8)
+def mil(
+    features: Annotated[
+        str, Parameter(help="The OUT of features, or a folder of CLAM's or TRIDENT's .h5 files.")
+    ],
+    out: Out,
+    /,
+    *,
+    settings: Annotated[MilSettings, AS_FLAGS] = MilSettings(),
+    options: Options = RunOptions(),
+) -> int:
+    """Learn to classify slides from slide labels alone, by multiple instance learning."""
+    with owning_process(options.verbose):
+        return _status(pass_ray.train_mil(features, out, settings, options))
+
+
+@app.command(sort_key=9)
 def predict(
-    model: Annotated[str, Parameter(help="The OUT of train, sweep or transfer, or its model/.")],
+    model: Annotated[
+        str, Parameter(help="The OUT of train, sweep, transfer or mil, or its model/.")
+    ],
     source: Annotated[str, Parameter(name="INPUT", help="Patches as for DATA, or slides.")],
     out: Out,
     /,
     *,
     settings: Annotated[PredictSettings, AS_FLAGS] = PredictSettings(),
-    options: WithDevice = DeviceOptions(),
+    options: ForInference = InferenceOptions(),
 ) -> int:
     """Apply a model to patches or slides. For research, not diagnosis."""
     with owning_process(options.verbose):

@@ -25,8 +25,15 @@ def tissue():
     return np.ascontiguousarray(data.immunohistochemistry())
 
 
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PASS_RAY_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture(scope="session")
-def store_ports(tmp_path_factory):
+def store_ports():
     """Points every storage client at loopback, with dummy keys, so that none looks elsewhere."""
     ports = {"s3": free_port(), "gs": free_port()}
     with pytest.MonkeyPatch.context() as patch:
@@ -37,7 +44,7 @@ def store_ports(tmp_path_factory):
             "AWS_SECRET_ACCESS_KEY": "dummy-secret",
             "AWS_DEFAULT_REGION": "us-east-1",
             "AWS_EC2_METADATA_DISABLED": "true",
-            "PASS_RAY_CACHE": str(tmp_path_factory.mktemp("cache")),
+            "PASS_RAY_RETRY_SECONDS": "3",
         }.items():
             patch.setenv(name, value)
         yield ports

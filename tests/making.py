@@ -92,6 +92,18 @@ def write_learnable(folder, counts):
     return folder
 
 
+def write_cohort(folder, patients=8, each=4):
+    """A table of learnable patches, with `each` of the classes a and b from every patient."""
+    write_learnable(folder, {label: patients * each for label in "ab"})
+    lines = [
+        f"{label}/{index}.png,{label},patient{index % patients}"
+        for label in "ab"
+        for index in range(patients * each)
+    ]
+    (folder / "table.csv").write_text("\n".join(["path,label,group", *lines]))
+    return folder / "table.csv"
+
+
 def ray_workers(title):
     """The live workers, of Rays that this process started, whose titles hold `title`."""
     found = []

@@ -44,6 +44,54 @@ def require_enough(sizes: pd.Series, parts: int, detail: str = "") -> None:
     )
 
 
+def require_room(parts: int, size: Size) -> None:
+    needed = smallest_side(parts)
+    require(min(size) >= needed, f"{parts} parts need a --size of at least {needed}.")
+
+
+class DonorSampler:
+    """Draws the donors and the layout of the stitch numbered (label, number), from the seed alone.
+
+    Donors are positions in `labels`. With `groups`, every group is equally likely however few its
+    patches, and donors come from different groups as far as there are enough.
+    """
+
+    def __init__(self, labels: pd.Series, seed: int, groups: pd.Series | None = None) -> None:
+        self._seed = seed
+        self._members = labels.groupby(labels.to_numpy()).indices
+        self._by_group: dict[str, list[np.ndarray]] = {}
+        if groups is not None:
+            cells = labels.groupby([labels.to_numpy(), groups.to_numpy()]).indices
+            for (label, _), members in sorted(cells.items()):
+                self._by_group.setdefault(label, []).append(members)
+
+    def candidates(self, label: str, number: int, parts: int) -> Iterator[int]:
+        """The class's rows in the order drawn. Taking only `parts` of them is quick."""
+        members = self._members[label]
+        rng = generator(self._seed, "donors", label, number)
+        if not self._by_group:
+            return (int(members[draw]) for draw in shuffled(len(members), parts, rng))
+        return islice(self._across_groups(self._by_group[label], parts, rng), len(members))
+
+    def donors(self, label: str, number: int, parts: int) -> list[int]:
+        return list(islice(self.candidates(label, number, parts), parts))
+
+    def layout(self, label: str, number: int) -> np.random.Generator:
+        return generator(self._seed, "layout", label, number)
+
+    @staticmethod
+    def _across_groups(
+        groups: list[np.ndarray], parts: int, rng: np.random.Generator
+    ) -> Iterator[int]:
+        drawn = set()
+        while True:
+            for group in shuffled(len(groups), parts, rng):
+                donor = int(groups[group][rng.integers(len(groups[group]))])
+                if donor not in drawn:
+                    drawn.add(donor)
+                    yield donor
+
+
 @dataclass(frozen=True)
 class Stitched:
     image: np.ndarray
@@ -56,11 +104,13 @@ class DonorPool:
 
     def __init__(self, rows: pd.DataFrame, method: str, parts: int, size: Size, seed: int) -> None:
         require_enough(rows["label"].value_counts(), parts)
-        needed = smallest_side(parts)
-        require(min(size) >= needed, f"{parts} parts need a --size of at least {needed}.")
-        self.rows, self.method, self.parts, self.size, self.seed = rows, method, parts, size, seed
+        require_room(parts, size)
+        self.rows = rows
+        self.method = method
+        self.parts = parts
+        self.size = size
         self.rejected: dict[str, str] = {}
-        self._members = rows.groupby("label").indices
+        self._sampler = DonorSampler(rows["label"], seed)
 
     @cached_property
     def places(self) -> pd.Series:
@@ -82,18 +132,14 @@ class DonorPool:
 
     def candidates(self, label: str, index: int) -> Iterator[int]:
         """The class's rows in the order drawn. The first P that can be read are the donors."""
-        members = self._members[label]
-        rng = generator(self.seed, "donors", label, index)
-        return (int(members[draw]) for draw in shuffled(len(members), self.parts, rng))
+        return self._sampler.candidates(label, index, self.parts)
 
     def make(self, label: str, index: int) -> Stitched:
         donors = list(islice(filter(self._readable, self.candidates(label, index)), self.parts))
         if len(donors) < self.parts:
             reasons = name_some((f"{place}: {why}" for place, why in self.rejected.items()), 3)
             require_enough(pd.Series({label: len(donors)}), self.parts, f"\nUnreadable: {reasons}")
-        return Stitched(
-            *self.stitcher(donors, generator(self.seed, "layout", label, index)), donors
-        )
+        return Stitched(*self.stitcher(donors, self._sampler.layout(label, index)), donors)
 
     def sources(self, patch: Stitched) -> dict[str, list[str]]:
         """The manifest columns that say where a patch came from, in region order."""
@@ -129,7 +175,7 @@ class DonorPool:
     def _sharing_order(self, label: str, count: int) -> list[int]:
         if count > 20_000:  # Planning would outlast the start of the cluster.
             return list(range(count))
-        donors = [list(islice(self.candidates(label, index), self.parts)) for index in range(count)]
+        donors = [self._sampler.donors(label, index, self.parts) for index in range(count)]
         users: dict[int, list[int]] = {}
         for index, drawn in enumerate(donors):
             for donor in drawn:

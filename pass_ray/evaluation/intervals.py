@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 from scipy import special
 
 from pass_ray.kernels.seeds import generator
@@ -29,7 +30,7 @@ class Blocks:
     @classmethod
     def of(cls, groups: np.ndarray) -> "Blocks":
         """From each row's group. Among named groups, the rows with none ("") count as one more."""
-        names, numbers = np.unique(np.asarray(groups, str), return_inverse=True)
+        numbers, names = pd.factorize(groups, sort=True)
         by_patch = names.tolist() == [""]
         units = len(numbers) if by_patch else len(names)
         if by_patch:

@@ -46,7 +46,7 @@ class OperatingPoint:
         present, targets = np.unique(targets, return_inverse=True)
         if len(present) < 2:
             return self
-        named = np.asarray(groups, str) != ""
+        named = groups != ""
         evidence = min(len(targets), _ROWS_PER_GROUP * len(set(groups[named])) + (~named).sum())
         weights = evidence / len(present) / np.bincount(targets)[targets]
         logits = self.scale * logits[:, present].astype(np.float64)

@@ -1,106 +1,86 @@
-"""Which differences between a sweep's settings are more than the luck of seeds."""
+"""Whether one setting's lead over another would hold for new patients and new trainings."""
 
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
-from scipy import stats
 
-SETTING = ["backbone", "recipe", "method", "parts"]
-CHOSEN_BY = "validation_weighted_f1"
-CONTROLS = ("none", "oversample")
+from pass_ray.evaluation.intervals import jackknife_variance, t_quantile
 
 
 @dataclass(frozen=True)
-class Difference:
-    """A mean paired difference, and the half width of its interval: NaN with one seed."""
+class Counts:
+    """One trained model's held-out `rows` and `hits`, each as (blocks of groups, classes)."""
+
+    rows: np.ndarray
+    hits: np.ndarray
+
+    @classmethod
+    def of(
+        cls, blocks: np.ndarray, targets: np.ndarray, correct: np.ndarray, shape: tuple[int, int]
+    ) -> "Counts":
+        """From each row's block, its class number, and whether it was called rightly."""
+        cells = np.ravel_multi_index((blocks, targets), shape)
+        size = shape[0] * shape[1]
+        return cls(*(np.bincount(cells, each, size).reshape(shape) for each in (None, correct)))
+
+
+Draws = Mapping[Hashable, Counts]
+"""A setting's trainings, by draw. A draw fixes the seed, the training rows and the test rows."""
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A balanced accuracy, or a difference of two. `error` is NaN with one draw or one group."""
 
     mean: float
-    margin: float
+    error: float
+    degrees_of_freedom: int
 
-    @property
-    def clear(self) -> bool:
-        return bool(abs(self.mean) > self.margin)
+    def margin(self, comparisons: int = 1) -> float:
+        """Half the width of an interval. So many of them hold together at 95%."""
+        return self.error * t_quantile(self.degrees_of_freedom, comparisons)
 
-
-def by_seed(results: pd.DataFrame, score: str) -> pd.DataFrame:
-    """Finished trials' scores, with a row for each setting and a column for each seed."""
-    finished = results[results["status"] == "finished"]
-    return finished.pivot_table(score, SETTING, "seed", sort=False)
+    def is_above_zero(self, comparisons: int = 1) -> bool:
+        return bool(self.mean > self.margin(comparisons))
 
 
-def best_setting(results: pd.DataFrame) -> tuple:
-    """The highest mean validation score, among the settings that finished the most seeds."""
-    scores = by_seed(results, CHOSEN_BY)
-    seeds = scores.count(axis=1)
-    return tuple(scores[seeds == seeds.max()].mean(axis=1).idxmax())
+def balanced_accuracy(draws: Draws) -> Estimate:
+    """A setting's balanced accuracy over all its draws' rows."""
+    rows = np.array([counts.rows for counts in draws.values()])
+    return _estimate(np.array([counts.hits for counts in draws.values()]), rows)
 
 
-def seed_variance(scores: pd.DataFrame) -> tuple[float, int]:
-    """The variance, and its degrees of freedom, that neither setting nor seed explains."""
-    setting, seed = np.nonzero(scores.notna().to_numpy())
-    design = np.hstack([np.eye(len(scores))[setting], np.eye(scores.shape[1])[seed]])
-    observed = scores.to_numpy()[setting, seed]
-    effects, _, rank, _ = np.linalg.lstsq(design, observed)
-    freedom = len(observed) - int(rank)
-    return (
-        float(np.sum((observed - design @ effects) ** 2)) / freedom if freedom else np.nan
-    ), freedom
+def difference(first: Draws, second: Draws) -> Estimate | None:
+    """The first's balanced accuracy minus the second's, on the draws that both have, if any."""
+    shared = [draw for draw in first if draw in second]
+    if not shared:
+        return None
+    gains = np.array([first[draw].hits - second[draw].hits for draw in shared])
+    return _estimate(gains, np.array([first[draw].rows for draw in shared]))
 
 
-def differences(results: pd.DataFrame, score: str) -> dict[tuple[tuple, str], Difference]:
-    """Each setting minus each control of its backbone and recipe, paired by seed.
+def _estimate(hits: np.ndarray, rows: np.ndarray) -> Estimate:
+    """From (draws, blocks, classes) arrays. Both draws and groups are samples, so both add doubt.
 
-    Intervals hold together at 95% (Bonferroni). Three seeds say little about one pair's variance,
-    so it is pooled over the backbone and recipe, as in a randomised block design.
+    The variance is the two-way jackknife's: by draw, plus by group, less what both have counted.
+    It is at least either of the first two, since with few draws the subtraction can overshoot.
     """
-    scores, pairs = by_seed(results, score), {}
-    for block, same in scores.groupby(level=["backbone", "recipe"], sort=False):
-        variance, freedom = seed_variance(same)
-        rows = dict(same.iterrows())
-        for control in CONTROLS:
-            if (against := rows.get((*block, control, 0))) is not None:
-                for setting, row in rows.items():
-                    gaps = (row - against).dropna()
-                    if len(gaps) and setting[2] not in ("none", control):
-                        pairs[setting, control] = (
-                            gaps.mean(),
-                            np.sqrt(2 * variance / len(gaps)),
-                            freedom,
-                        )
-    return {
-        key: Difference(mean, error * stats.t.ppf(1 - 0.025 / len(pairs), freedom))
-        for key, (mean, error, freedom) in pairs.items()
-    }
+    all_hits = hits.sum((0, 1))
+    all_rows = rows.sum((0, 1))
 
+    def score(hits: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        return (hits / np.maximum(rows, 1)).sum(-1) / np.maximum((rows > 0).sum(-1), 1)
 
-def verdict(results: pd.DataFrame) -> str:
-    """One sentence, from validation alone, that names the best P or says that none is."""
-    scores = by_seed(results, CHOSEN_BY)
-    stitched = results[(results["parts"] > 0) & (results["status"] == "finished")]
-    if stitched.empty:
-        return "No stitching trial finished, so there is no P to compare."
-    setting = best_setting(stitched)
-    backbone, recipe, method, parts = setting
-    leader = f"{method} with P = {parts} on {backbone}"
-    gaps = {
-        control: gap
-        for (key, control), gap in differences(results, CHOSEN_BY).items()
-        if key == setting
-    }
-    variance, freedom = seed_variance(scores.xs((backbone, recipe), drop_level=False))
-    if not gaps or not freedom:
-        return f"No P is clearly better: {leader} leads, but a test takes a control and two seeds."
-    if unbeaten := [name for name, gap in gaps.items() if not (gap.clear and gap.mean > 0)]:
-        rival = "no stitching" if unbeaten[0] == "none" else "plain oversampling"
-        return f"No P is clearly better: the best, {leader}, does not clearly beat {rival}."
-    rivals = scores.xs((backbone, recipe, method))
-    leads = [
-        (rivals.loc[parts] - row).dropna() for other, row in rivals.iterrows() if other != parts
-    ]
-    critical = stats.t.ppf(1 - 0.025 / max(1, len(rivals) * (len(rivals) - 1) // 2), freedom)
-    if all(
-        len(lead) and lead.mean() > critical * np.sqrt(2 * variance / len(lead)) for lead in leads
-    ):
-        return f"P = {parts} is best: {leader} clearly beats its controls and any other P tried."
-    return f"Stitching helps, but no P is clearly better than the others: {leader} leads."
+    def variance(hits: np.ndarray, rows: np.ndarray) -> float:
+        used = rows.any(-1)
+        return float(jackknife_variance(score(all_hits - hits[used], all_rows - rows[used])))
+
+    mean = float(score(all_hits, all_rows))
+    units = min(len(rows), int(rows.any((0, 2)).sum()))
+    if units < 2:
+        return Estimate(mean, np.nan, 0)
+    by_draw = variance(hits.sum(1), rows.sum(1))
+    by_group = variance(hits.sum(0), rows.sum(0))
+    total = max(by_draw, by_group, by_draw + by_group - variance(hits, rows))
+    return Estimate(mean, float(np.sqrt(total)), units - 1)

@@ -23,6 +23,7 @@ def migrate(stored: Mapping[str, Any]) -> AnyConfig:
             backbone=_backbone(stored["backbone"], stored["mean"], stored["std"]),
             stain_normalisation="whole patch" if stored["stain_normalisation"] else "none",
             flip_averaging=stored["flip_averaging"],
+            full_precision=True,
             operating_point=OperatingPoint.neutral(len(classes)),
         )
     positive = None if stored["positive"] is None else classes[stored["positive"]]
@@ -37,7 +38,10 @@ def _descriptor(stored: Mapping[str, Any]) -> Descriptor:
         return MclbpDescriptor(pooling=stored["pooling"], denoiser=stored["denoiser"])
     backbone = _backbone(stored["descriptor"])
     return EncoderDescriptor(
-        backbone=backbone, size=stored["encoder_size"], denoiser=stored["denoiser"]
+        backbone=backbone,
+        size=stored["encoder_size"],
+        denoiser=stored["denoiser"],
+        full_precision=True,
     )
 
 

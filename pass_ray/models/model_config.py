@@ -74,7 +74,22 @@ class CnnConfig(ModelConfig):
     backbone: BackboneSpec
     stain_normalisation: Literal["none", "tissue", "whole patch"] = "none"
     flip_averaging: bool = False
+    full_precision: bool = False
+    """Whether `--precision auto` means float32, as it does for a model of format 1."""
     operating_point: OperatingPoint
+
+
+@dataclass(frozen=True, kw_only=True)
+class FrozenConfig(ModelConfig):
+    """A linear head on a frozen descriptor."""
+
+    kind: Literal["frozen"] = "frozen"
+    descriptor: Descriptor
+    operating_point: OperatingPoint
+
+    @property
+    def needs_torch(self) -> bool:
+        return isinstance(self.descriptor, EncoderDescriptor)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,4 +106,20 @@ class DetectorConfig(ModelConfig):
         return isinstance(self.descriptor, EncoderDescriptor)
 
 
-AnyConfig = CnnConfig | DetectorConfig
+@dataclass(frozen=True, kw_only=True)
+class MilConfig(ModelConfig):
+    """Its `held_out` scores are of slides. `size` is (0, 0) if it has no `descriptor`."""
+
+    kind: Literal["mil"] = "mil"
+    descriptor: Descriptor | None
+    """What made its features. None if they came from .h5 files, which do not say."""
+    downsample: int = 1
+    """The scale at which the descriptor saw each tile."""
+    aggregator: Literal["discriminant", "attention"]
+
+    @property
+    def needs_torch(self) -> bool:
+        return isinstance(self.descriptor, EncoderDescriptor)
+
+
+AnyConfig = CnnConfig | FrozenConfig | DetectorConfig | MilConfig

@@ -1,128 +1,201 @@
-"""Run a sweep's lessons on Ray Tune, each as a Ray Train run."""
+"""Run trials on Ray Tune: each in a warm worker or, if it has several workers, on Ray Train."""
 
 import time
-from collections.abc import Callable, Mapping
+import uuid
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
 import ray
 from ray import tune
+from ray.exceptions import RayActorError
 from ray.tune.integration.ray_train import TuneReportCallback
 from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search.basic_variant import BasicVariantGenerator
 
 from pass_ray.io import storage
-from pass_ray.io.names import file_name
-from pass_ray.pipelines.train_ray import fit
+from pass_ray.messages import InputError
+from pass_ray.pipelines.train_ray import fit, keeping_ctrl_c
+from pass_ray.pipelines.train_worker import run_trial
+from pass_ray.runtime.placement import Placement
 from pass_ray.runtime.process_state import environment
-from pass_ray.runtime.ray_internals import QUIET_TUNE
-from pass_ray.runtime.resources import Placement
-from pass_ray.settings.train import STITCHING, TrainSettings
-from pass_ray.training.trial import Lesson
+from pass_ray.runtime.ray_internals import QUIET_TUNE, end_actors
+from pass_ray.runtime.resources import OFF_GPU_POOL
+from pass_ray.settings.train import FROZEN
+from pass_ray.training.plan import TrialPlan
+from pass_ray.training.trial import FoldChoices, Outcome, TrialFiles, TrialKey, TrialSpec
+
+_ASHA_SCORE = "best_balanced_accuracy"
+_NO_SCORE_IS_FINE = {"TUNE_DISABLE_STRICT_METRIC_CHECKING": "1"}  # A frozen trial has no epochs.
+_warm_workers: dict[str, Any] = {}  # In each of Tune's actors, which outlive their trials.
 
 
-def axes(trial: TrainSettings) -> dict[str, Any]:
-    """Where a trial is on the grid. A method that has no P gets 0."""
-    parts = trial.parts if trial.method in STITCHING else 0
-    return {
-        "backbone": trial.backbone,
-        "recipe": trial.recipe,
-        "method": trial.method,
-        "parts": parts,
-        "seed": trial.seed,
-    }
+@dataclass(frozen=True)
+class TrialRunner:
+    """Runs the trial that Tune's parameters describe, which are a TrialKey's fields."""
+
+    plan: TrialPlan
+    files_of: Callable[[TrialKey], TrialFiles]
+    placement: Placement
+    compile_model: bool
+    choices: FoldChoices | None = None
 
 
-def trial_name(at: Mapping[str, Any]) -> str:
-    parts = f"-P{at['parts']}" if at["parts"] else ""
-    return file_name(f"{at['backbone']}-{at['recipe']}-{at['method']}{parts}-seed{at['seed']}")
+class _Worker:
+    """Keeps torch imported and its kernels ready from one trial to the next."""
+
+    def __init__(self, runner: TrialRunner) -> None:
+        self._runner = runner
+        self._epochs: Iterator[dict[str, float]] = iter(())
+
+    def start(self, key: TrialKey) -> None:
+        runner = self._runner
+        trial = runner.plan.build(key, runner.files_of(key), runner.choices)
+        device = "cuda" if runner.placement.gpu else "cpu"
+        self._epochs = run_trial(trial, max(runner.placement.cpus, 1), device, runner.compile_model)
+
+    def next_epoch(self) -> dict[str, float] | None:
+        return next(self._epochs, None)
 
 
-def _trial(
-    at: dict[str, Any], lessons: dict[str, Lesson], placement: Placement, compile_model: bool
-) -> None:
-    lesson = lessons[trial_name(at)]
-    if lesson.is_waiting():
-        # As a task, since Ray's dashboard shows a task's name, and not a trial's.
-        task = ray.remote(fit).options(
-            name=trial_name(at), num_cpus=0, max_retries=0, scheduling_strategy="DEFAULT"
-        )
-        ray.get(task.remote(lesson, placement, compile_model, [TuneReportCallback()]))
-    if (outcome := lesson.outcome()) and outcome["status"] == "failed":
-        raise RuntimeError(outcome["error"])
+def _trainable(parameters: dict[str, Any], runner: TrialRunner, tag: str) -> None:
+    key = TrialKey(**parameters)
+    files = runner.files_of(key)
+    if not files.is_waiting():
+        return
+    try:
+        if runner.placement.workers == 1 or key.recipe == FROZEN:
+            _in_warm_worker(key, runner, tag)
+        else:
+            trial = runner.plan.build(key, files, runner.choices)
+            assert isinstance(trial, TrialSpec)
+            # As a task, since Ray's dashboard shows a task's name, and not a trial's.
+            task: Any = ray.remote(fit).options(
+                name=key.name, num_cpus=0, max_retries=0, scheduling_strategy="DEFAULT"
+            )
+            callbacks = [TuneReportCallback()]
+            ray.get(task.remote(trial, runner.placement, runner.compile_model, callbacks))
+    except InputError as error:  # Running it again would not help.
+        files.end(Outcome("failed", error=str(getattr(error, "cause", error))))
 
 
-class _Endings(tune.Callback):
+def _in_warm_worker(key: TrialKey, runner: TrialRunner, tag: str) -> None:
+    placement = runner.placement
+    if tag not in _warm_workers:
+        options = {
+            "num_cpus": placement.cpus,
+            "num_gpus": int(placement.gpu),
+            "scheduling_strategy": "DEFAULT",
+            "label_selector": None if placement.gpu else OFF_GPU_POOL,
+        }
+        named: Any = ray.remote(type(tag, (_Worker,), {}))
+        _warm_workers[tag] = named.options(**options).remote(runner)
+    worker = _warm_workers[tag]
+    try:
+        ray.get(worker.start.remote(key))
+        while scores := ray.get(worker.next_epoch.options(name=key.name).remote()):
+            tune.report(scores)
+    except RayActorError:
+        del _warm_workers[tag]
+        raise
+
+
+class _Watcher(tune.Callback):
     """Records on the driver how each trial ended, and how long it took all told."""
 
-    def __init__(self, lessons: dict[str, Lesson], ended: Callable[[], None]) -> None:
-        self._lessons, self._ended = lessons, ended
+    def __init__(
+        self, files_of: Callable[[TrialKey], TrialFiles], ended: Callable[[TrialKey], None]
+    ) -> None:
+        self._files_of = files_of
+        self._ended = ended
         self._started: dict[str, float] = {}
 
     def on_trial_start(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
-        trial.evaluated_params = trial.config  # Left empty for listed points, but HParams needs it.
         self._started.setdefault(trial.trial_id, time.monotonic())
+        _announce_to_tensorboard(trial)
 
     def on_trial_complete(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
-        self._end(trial, {"status": "stopped"})
+        self._end(trial, Outcome("stopped"))
 
     def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
         cause = str(trial.get_pickled_error() or trial.get_error()).strip().splitlines()[-3:]
-        self._end(trial, {"status": "failed", "error": " ".join(cause), "retry": True})
+        self._end(trial, Outcome("failed", error=" ".join(cause), retry=True))
 
-    def _end(self, trial: Any, otherwise: dict[str, Any]) -> None:
-        lesson = self._lessons[trial_name(trial.config)]
+    def _end(self, trial: Any, otherwise: Outcome) -> None:
+        key = TrialKey(**trial.config)
+        files = self._files_of(key)
         total = time.monotonic() - self._started.get(trial.trial_id, time.monotonic())
-        lesson.end(**{**(lesson.outcome() or otherwise), "total_seconds": total})
-        self._ended()
+        files.end(replace(files.outcome() or otherwise, total_seconds=total))
+        self._ended(key)
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         """Tune pickles its callbacks into OUT. A sweep never restores them."""
         return tune.Callback, ()
 
 
+def _announce_to_tensorboard(trial: Any) -> None:
+    """Tune itself would list a trial in the HParams view only once it has ended."""
+    from tensorboardX import FileWriter
+    from tensorboardX.summary import hparams
+
+    known = {name: value for name, value in trial.config.items() if value is not None}
+    scores = dict.fromkeys(f"ray/tune/{name}" for name in ("balanced_accuracy", "train_loss"))
+    experiment, start, _ = hparams(known, scores)
+    writer = FileWriter(trial.local_path, filename_suffix=".hparams")
+    writer.add_summary(experiment)
+    writer.add_summary(start)
+    writer.close()
+
+
 def run_trials(
-    lessons: dict[str, Lesson],
-    placement: Placement,
-    compile_model: bool,
+    keys: list[TrialKey],
+    runner: TrialRunner,
     early_stopping: bool,
     logs: str,
-    ended: Callable[[], None],
+    ended: Callable[[TrialKey], None],
 ) -> None:
-    """Give each lesson an outcome. TensorBoard's logs go under `logs`."""
-    for lesson in lessons.values():
-        storage.remove(lesson.outcome_file)
-    points = [axes(lesson.settings) for lesson in lessons.values()]
-    epochs = next(iter(lessons.values())).settings.epochs
-    asha = ASHAScheduler("epoch", "best_weighted_f1", "max", epochs + 1, max(1, epochs // 4), 2)
-    trainable = tune.with_parameters(
-        _trial, lessons=lessons, placement=placement, compile_model=compile_model
-    )
+    """Give each trial an outcome, and call `ended` with it. TensorBoard's logs go under `logs`."""
+    for key in keys:
+        storage.remove(runner.files_of(key).outcome_file)
+    points = list(map(asdict, keys))
+    epochs = runner.plan.settings.epochs
+    asha = ASHAScheduler("epoch", _ASHA_SCORE, "max", epochs + 1, max(1, epochs // 4), 2)
+    tag = f"Trial_{uuid.uuid4().hex[:8]}"
+    trainable = tune.with_parameters(_trainable, runner=runner, tag=tag)
     system, folder = storage.locate(logs)
+
+    def name(trial: Any) -> str:
+        return TrialKey(**trial.config).name
+
     tuner = tune.Tuner(
-        # A trial's driver only waits, so it takes no CPU from the workers.
+        # Tune's actor only waits, so it takes no CPU from the workers.
         tune.with_resources(trainable, tune.PlacementGroupFactory([{"memory": 1 << 20}])),
         param_space={
-            name: tune.choice(sorted({point[name] for point in points})) for name in points[0]
+            each.name: tune.choice(list(dict.fromkeys(point[each.name] for point in points)))
+            for each in fields(TrialKey)
         },
         tune_config=tune.TuneConfig(
-            search_alg=BasicVariantGenerator(points, placement.side_by_side),
+            search_alg=BasicVariantGenerator(points, runner.placement.side_by_side),
             num_samples=len(points),
             scheduler=asha if early_stopping else None,
-            # A stopped trial's training ends only with the actor that started it.
-            reuse_actors=not early_stopping,
-            trial_name_creator=lambda trial: trial_name(trial.config),
-            trial_dirname_creator=lambda trial: trial_name(trial.config),
+            # A stopped trial's Ray Train run ends only with the actor that started it.
+            reuse_actors=runner.placement.workers == 1 or not early_stopping,
+            trial_name_creator=name,
+            trial_dirname_creator=name,
         ),
         run_config=tune.RunConfig(
             name=storage.name(folder),
             storage_path=storage.parent(folder),
             storage_filesystem=system,
-            callbacks=[_Endings(lessons, ended)],
+            callbacks=[_Watcher(runner.files_of, ended)],
             failure_config=tune.FailureConfig(max_failures=1),
             verbose=0,
         ),
     )
-    with environment(QUIET_TUNE):
-        tuner.fit()
-    if not all(lesson.outcome() for lesson in lessons.values()):
+    try:
+        with environment(QUIET_TUNE | _NO_SCORE_IS_FINE), keeping_ctrl_c():
+            tuner.fit()
+    finally:
+        end_actors(tag)
+    if not all(runner.files_of(key).outcome() for key in keys):
         raise KeyboardInterrupt  # Tune answers Ctrl-C by returning what it has.

@@ -1,198 +1,195 @@
-"""Decode and stitch, once and on one actor pool, all that a set of trainings will need."""
+"""Read DATA, and decode or embed once all the rows that a job's trials will need."""
 
-from collections import Counter
+import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from pass_ray.data.donors import DonorPool, extra_counts, require_enough, training_rows
-from pass_ray.data.patches import pixel_digest, read_rows
-from pass_ray.evaluation.splits import made_from, subsample
+from pass_ray.data.donors import require_room
+from pass_ray.data.patches import PIXEL_COLUMNS, pixel_digest, read_rows
 from pass_ray.io import storage
-from pass_ray.io.names import TRAIN, VALIDATION
+from pass_ray.io.names import file_name
 from pass_ray.io.rows import row_batches
-from pass_ray.kernels.seeds import generator
-from pass_ray.messages import counted, require, say
+from pass_ray.messages import require_extra, say
+from pass_ray.models.appearance import Appearance
+from pass_ray.models.backbone_spec import BackboneSpec
+from pass_ray.models.stored_features import FeatureStore
+from pass_ray.models.weight_files import network_files, network_stamp
+from pass_ray.pipelines.features_extraction import Extraction
+from pass_ray.runs.fingerprints import Inputs
 from pass_ray.runs.run_folder import Run
 from pass_ray.runs.shards import Shard, numbered
 from pass_ray.runtime.actor_pool import complete_shards
+from pass_ray.runtime.estimates import require_disk
+from pass_ray.runtime.job_paths import Data, input_data, paths_of
 from pass_ray.runtime.session import Session
-from pass_ray.settings.train import STITCHING, TrainSettings
-from pass_ray.training.loader import FRESH
+from pass_ray.settings.train import FROZEN, LearningSettings
+from pass_ray.training.added_rows import added_rows
+from pass_ray.training.frozen_encoder import default_encoder, descriptor_settings
+from pass_ray.training.frozen_model import FULL_SIZE
 from pass_ray.training.patch_store import PatchStore
-from pass_ray.training.recipes import RECIPES
-from pass_ray.training.training_data import TrainingData
-from pass_ray.training.trial import Lesson
+from pass_ray.training.plan import Decoded, Embedded, TrialPlan
+from pass_ray.training.splitting import Splitter
+from pass_ray.training.training_data import read_labelled_rows, training_data
+from pass_ray.training.trial import TrialKey
 
-_SCHEMA = pa.schema(
-    [
-        *((name, pa.string()) for name in ("set", "id", "label", "digest")),
-        *((name, pa.list_(pa.string())) for name in ("sources", "source_ids")),
-        ("slot", pa.int64()),
-    ]
-)
-_GIVEN = ""  # The set of the manifest's own rows. Stitched sets are named by `_stitched_set`.
+Sources: TypeAlias = Data | Sequence[Data]
+_FOUND = pa.schema([("id", pa.string()), ("index", pa.int64()), ("digest", pa.string())])
 
 
-def _stitched_set(trial: TrainSettings) -> str | None:
-    if trial.method not in STITCHING or RECIPES[trial.recipe].fresh_stitches:
-        return None
-    return f"{trial.method}{trial.parts}-s{trial.seed}"
+class TrainingInput:
+    """One DATA or several, read. Raises InputError if they can't be trained on."""
+
+    def __init__(self, data: Sources, settings: LearningSettings) -> None:
+        require_extra("train", "torch", "timm", "tensorboardX")
+        sources = [data] if isinstance(data, (str, os.PathLike, pd.DataFrame)) else data
+        located = [input_data(source) for source in sources]
+        self.paths = paths_of(*located)
+        self.rows = read_labelled_rows(located, settings)
+        self.store = next(filter(None, map(FeatureStore.open, self.paths)), None)
+        native = self.store.config.native_size if self.store else None
+        self.data = training_data(self.rows, settings, native)
+        self.default_encoder = default_encoder(self.store)
+
+
+class Preparation:
+    """Making one checks every trial, and needs no Ray. Then call `stage_weights`, then `run`.
+
+    Raises:
+        InputError: If a trial's rows can't be split or stitched, or a backbone is unknown.
+    """
+
+    def __init__(
+        self,
+        source: TrainingInput,
+        settings: LearningSettings,
+        splitter: Splitter,
+        keys: Sequence[TrialKey],
+    ) -> None:
+        self._data = source.data
+        self._settings = settings
+        self._splitter = splitter
+        self._keys = keys
+        self._wanted = self._rows_needed()
+        tuned = {key.backbone for key in keys if key.recipe != FROZEN}
+        self._backbones = {name: self._resolve(name) for name in sorted(tuned)}
+        self._weights: dict[str, str] = {}
+        self._extractions = {
+            name: Extraction(
+                self._wanted,
+                descriptor_settings(name, settings, self._data, source.store),
+                [FULL_SIZE],
+                source.store if name == source.default_encoder else None,
+            )
+            for name in sorted({key.backbone for key in keys if key.recipe == FROZEN})
+        }
+        named = [*source.paths, *network_files(self._backbones, settings.weights)]
+        context = network_stamp(self._backbones, settings.weights)
+        for extraction in self._extractions.values():
+            named += extraction.sources
+            context += extraction.context
+        self.inputs = Inputs(named, source.rows, context)
+        self.notes: list[str] = []
+        self.rejected: dict[str, str] = {}
+
+    def _rows_needed(self) -> pd.DataFrame:
+        originals = self._data.originals
+        needed = np.zeros(len(originals), bool)
+        for key in self._keys:
+            split = self._splitter(key)
+            needed[split.train.index.union(split.held_out.index)] = True
+            require_room(key.parts, self._data.size)
+            given = self._data.stitched.assign(index=0)
+            added_rows(split.train, given, originals, key.settings(self._settings))
+        stitched = self._data.stitched.drop(columns=["sources", "source_ids"], errors="ignore")
+        return pd.concat([originals[needed], stitched], ignore_index=True)
+
+    def _resolve(self, name: str) -> BackboneSpec:
+        from pass_ray.models.backbone_names import resolve_backbone
+
+        settings = self._settings
+        return resolve_backbone(name, settings.weights, settings.mean or None, settings.std or None)
+
+    def stage_weights(self, run: Run) -> None:
+        """Fetch every network's weights. Raises InputError if they, or disk space, can't be had."""
+        from pass_ray.models.pretrained import stage_weights
+
+        data = self._data
+        for name, spec in self._backbones.items():
+            self._weights[name] = stage_weights(
+                spec, len(data.classes), data.size, self._settings.weights, _folder(run, "tuned")
+            )
+        for name, extraction in self._extractions.items():
+            extraction.stage_encoder(_for_encoder(run, name))
+        if self._backbones and not storage.exists(_folder(run, "patches")):
+            require_disk(
+                run.work,
+                3 * data.size[0] * data.size[1] * len(self._wanted),
+                "The decoded patches",
+                "Lower --size or --train-per-class, tile with --max-per-class, or use "
+                "--recipe frozen.",
+            )
+
+    def run(self, run: Run, session: Session, pads_steps: bool = False) -> TrialPlan:
+        """Decode and embed, and say what was held out or dropped. A stopped run resumes."""
+        # --workers is about one training, and preparing may use every CPU.
+        session = replace(session, options=replace(session.options, workers=None))
+        embedded = {}
+        for name, extraction in self._extractions.items():
+            done = extraction.run(_for_encoder(run, name), session)
+            self.rejected |= done.rejected
+            found = done.rows[["id", "digest"]].assign(index=done.rows.index)
+            embedded[name] = Embedded(found, done.features, extraction.descriptor, extraction.size)
+        learned = self._splitter(self._keys[-1]).train
+        plan = TrialPlan(
+            self._settings,
+            self._data,
+            self._splitter,
+            self._decode(run, session) if self._backbones else None,
+            embedded,
+            Appearance.of(learned),
+            session.probes.require_output,  # A trial reads only OUT.
+            pads_steps,
+        )
+        self.notes = list(dict.fromkeys(note for key in self._keys for note in plan.rows(key)[1]))
+        for note in self.notes:
+            say(note)
+        return plan
+
+    def _decode(self, run: Run, session: Session) -> Decoded:
+        patches = PatchStore(_folder(run, "patches"), self._data.size)
+        rows = self._wanted[[name for name in ("id", *PIXEL_COLUMNS) if name in self._wanted]]
+        tasks = numbered(list(enumerate(row_batches(rows, patches.block_rows))))
+        shards = run.shards("decoded", list(tasks))
+        decoded = complete_shards(_Decoder(patches), tasks, shards, session, "Decoding")
+        gathered = decoded.gather(_FOUND)
+        self.rejected |= gathered.rejected
+        backbones = {name: (spec, self._weights[name]) for name, spec in self._backbones.items()}
+        return Decoded(gathered.rows.to_pandas(), patches, backbones)
+
+
+def _folder(run: Run, name: str) -> str:
+    return storage.join(run.work, name)
+
+
+def _for_encoder(run: Run, name: str) -> Run:
+    """The run, with a work folder that is this encoder's own."""
+    return replace(run, work=storage.join(run.work, "encoders", file_name(name)))
 
 
 @dataclass
 class _Decoder:
-    """Fills one block of the bank, from rows or from (stitched set, label, indices)."""
+    """Fills one numbered block of the store from some rows."""
 
-    bank: PatchStore
-    pools: dict[str, DonorPool] = field(default_factory=dict)
+    patches: PatchStore
 
-    def __call__(self, task: tuple[int, pd.DataFrame | tuple[str, str, list[int]]]) -> Shard:
-        block, work = task
-        if isinstance(work, pd.DataFrame):
-            read, images, rejected = read_rows(work, self.bank.size)
-            pairs = zip(read["id"], images, strict=True)
-            rows = [
-                {"set": _GIVEN, "id": name, "digest": pixel_digest(image)} for name, image in pairs
-            ]
-        else:
-            name, label, indices = work
-            pool = self.pools[name]
-            made = [pool.make(label, index) for index in indices]
-            pool.forget()
-            images, rejected = [patch.image for patch in made], dict(pool.rejected)
-            rows = [
-                {
-                    "set": name,
-                    "id": f"{name}-{label}-{index}",
-                    "label": label,
-                    **pool.sources(patch),
-                }
-                for index, patch in zip(indices, made, strict=True)
-            ]
-        slots = self.bank.write(block, images)
-        placed = [{**row, "slot": slot} for row, slot in zip(rows, slots, strict=True)]
-        return Shard(pa.Table.from_pylist(placed, _SCHEMA), rejected)
-
-
-class Preparation:
-    """Checks the trials when made, which needs no Ray. `decode` must come before `lesson`."""
-
-    def __init__(self, corpus: TrainingData, trials: Sequence[TrainSettings]) -> None:
-        self._corpus, self._trials = corpus, trials
-        train = training_rows(corpus.originals)
-        seeds = {trial.seed for trial in trials}
-        self._trains = {
-            seed: subsample(train, trials[0].train_per_class, seed) for seed in sorted(seeds)
-        }
-        self._pools = {}
-        for trial in trials:
-            if trial.method in STITCHING:
-                pool = DonorPool(
-                    self._trains[trial.seed], trial.method, trial.parts, corpus.size, trial.seed
-                )
-                if name := _stitched_set(trial):
-                    self._pools[name] = pool
-        self.notes = list(corpus.notes)
-        self.rejected: dict[str, str] = {}
-        self.counts: Counter[str] = Counter()
-
-    def decode(self, run: Run, session: Session) -> None:
-        corpus, self._shared = (
-            self._corpus,
-            session.probes.require_output,
-        )  # Training reads only OUT.
-        self._bank = PatchStore(storage.join(run.work, "patches"), corpus.size)
-        held_out = corpus.originals[corpus.originals["split"] != TRAIN]
-        wanted = pd.concat([*self._trains.values(), corpus.stitched, held_out]).drop_duplicates(
-            "id"
-        )
-        tasks: list = row_batches(
-            wanted.drop(columns=["sources", "source_ids"], errors="ignore"), self._bank.block_rows
-        )
-        for name, pool in self._pools.items():
-            counts = extra_counts(pool.rows["label"], self._trials[0].per_class)
-            tasks += [(name, *batch) for batch in pool.batches(counts, self._bank.block_rows)]
-        decoder = _Decoder(self._bank, self._pools)
-        keyed = numbered(list(enumerate(tasks)))
-        every_cpu = replace(session, options=replace(session.options, workers=None))
-        parts = complete_shards(
-            decoder, keyed, run.shards("decoded", list(keyed)), every_cpu, "Decoding"
-        )
-        decoded = parts.gather(_SCHEMA)
-        self.rejected = decoded.rejected
-        self._sets = dict(list(decoded.rows.to_pandas().groupby("set")))
-        self._held_out = self._located(held_out)
-        require(
-            (self._held_out["split"] == VALIDATION).any(),
-            "No validation patch can be read. `pass-ray check` names the faults.",
-        )
-
-    def _located(self, rows: pd.DataFrame) -> pd.DataFrame:
-        """The rows that could be read, with their `slot`, `digest` and `target`."""
-        found = self._sets.get(_GIVEN, _SCHEMA.empty_table().to_pandas())[["id", "slot", "digest"]]
-        return self._with_targets(
-            rows.drop(columns=["slot", "digest"], errors="ignore").merge(found, on="id")
-        )
-
-    def _with_targets(self, rows: pd.DataFrame) -> pd.DataFrame:
-        return rows.assign(target=pd.Index(self._corpus.classes).get_indexer(rows["label"]))
-
-    def lesson(self, trial: TrainSettings, weights: str, work: str, out: str) -> Lesson:
-        corpus, drawn = self._corpus, self._located(self._trains[trial.seed])
-        twins = drawn["digest"].isin(self._held_out["digest"])
-        self._dropped(twins.sum(), "training patch", "identical to held-out ones")
-        train = drawn[~twins]
-        require(len(train), "No training patch can be read and differs from the held-out ones.")
-        stitched = self._located(corpus.stitched)
-        if (name := _stitched_set(trial)) in self._sets:
-            stitched = pd.concat(
-                [stitched, self._with_targets(self._sets[name])], ignore_index=True
-            )
-        if len(stitched):
-            safe = made_from(stitched, train, corpus.originals)
-            self._dropped(
-                (~safe).sum(), "stitched patch", "with a source outside the training rows"
-            )
-            stitched = stitched[safe]
-        extras = (
-            [stitched] if name or trial.method == "none" else [stitched, _stand_ins(train, trial)]
-        )
-        rows = pd.concat(
-            [part.assign(extra=part is not train) for part in (train, *extras) if len(part)]
-        )
-        card = {
-            "kind": "cnn",
-            "backbone": trial.backbone,
-            "classes": corpus.classes,
-            "ordered": corpus.ordered,
-            "size": corpus.size,
-            "field_um": corpus.field_um,
-        }
-        learned = rows[["id", "group", "target", "slot", "extra"]].reset_index(drop=True)
-        return Lesson(
-            trial, learned, self._held_out, self._bank, card, weights, work, out, self._shared
-        )
-
-    def _dropped(self, count: int, noun: str, reason: str) -> None:
-        note = f"Dropped {counted(count, noun)} {reason}."
-        if count and note not in self.notes:
-            self.notes.append(note)
-            self.counts[f"dropped_{noun.split()[0]}"] = int(count)
-            say(note)
-
-
-def _stand_ins(train: pd.DataFrame, trial: TrainSettings) -> pd.DataFrame:
-    """As many rows as stitching adds: plain copies, or rows to be stitched anew each epoch."""
-    rng, copies = generator(trial.seed, "copies"), []
-    for label, count in extra_counts(train["label"], trial.per_class).items():
-        same = train[train["label"] == label]
-        names = [f"extra-{label}-{index}" for index in range(count)]
-        copies.append(same.iloc[np.resize(rng.permutation(len(same)), count)].assign(id=names))
-    if trial.method not in STITCHING:
-        return pd.concat(copies)
-    require_enough(train["label"].value_counts(), trial.parts)
-    return pd.concat(copies).assign(slot=FRESH)
+    def __call__(self, task: tuple[int, pd.DataFrame]) -> Shard:
+        block, rows = task
+        rows, images, rejected = read_rows(rows, self.patches.size)
+        indices = list(self.patches.write(block, images))
+        columns = [rows["id"].tolist(), indices, list(map(pixel_digest, images))]
+        return Shard(pa.table(columns, schema=_FOUND), rejected)

@@ -1,28 +1,30 @@
-"""Run one lesson on Ray Train. Only the workers import torch, which saves seconds a trial."""
+"""Run one fine-tuning on Ray Train."""
 
 import signal
 import socket
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from typing import Any
 
-import cv2
 import ray
 from ray import train
+from ray.exceptions import RayError
 from ray.train.backend import Backend, BackendConfig
 from ray.train.collective import broadcast_from_rank_zero
-from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
-from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+from ray.util.queue import Queue
 
 from pass_ray.io import storage
 from pass_ray.messages import JobError
+from pass_ray.pipelines.train_worker import run_trial
+from pass_ray.runtime.placement import Placement
 from pass_ray.runtime.process_state import environment
-from pass_ray.runtime.ray_internals import QUICK_TRAIN_START
-from pass_ray.runtime.resources import Placement
-from pass_ray.training.trial import Lesson
+from pass_ray.runtime.ray_internals import QUICK_TRAIN_START, data_parallel_trainer
+from pass_ray.runtime.resources import OFF_GPU_POOL
+from pass_ray.training.trial import TrialSpec
 
+Scores = dict[str, float]
 _RESTARTS = 3
 _PLACEMENT_MINUTES = 30
 
@@ -40,29 +42,34 @@ class _OwnProcessGroup(BackendConfig):
 
 
 def fit(
-    lesson: Lesson, placement: Placement, compile_model: bool, callbacks: Sequence[Any] = ()
+    trial: TrialSpec,
+    placement: Placement,
+    compile_model: bool,
+    callbacks: Sequence[train.UserCallback] = (),
 ) -> None:
-    """Return once the lesson has an outcome. A dead worker's place is taken from the checkpoint."""
-    system, folder = storage.locate(lesson.work)
-    scaling = ScalingConfig(
+    """Return once the trial has an outcome. A dead worker's place is taken from the checkpoint."""
+    system, folder = storage.locate(trial.files.work)
+    api: Any = train  # Its types are those of Train V1, but V2 is what runs.
+    scaling = api.ScalingConfig(
         num_workers=placement.workers,
         use_gpu=placement.gpu,
         resources_per_worker={"CPU": placement.cpus, "GPU": int(placement.gpu)},
+        label_selector=None if placement.gpu else OFF_GPU_POOL,
     )
-    running = RunConfig(
+    running = api.RunConfig(
         name=storage.name(folder),
         storage_path=storage.parent(folder),
         storage_filesystem=system,
-        failure_config=FailureConfig(_RESTARTS, controller_failure_limit=_PLACEMENT_MINUTES),
+        failure_config=api.FailureConfig(_RESTARTS, controller_failure_limit=_PLACEMENT_MINUTES),
         callbacks=list(callbacks),
     )
-    with environment(QUICK_TRAIN_START), _keeping_ctrl_c():
-        trainer = DataParallelTrainer(
+    with environment(QUICK_TRAIN_START), keeping_ctrl_c():
+        trainer = data_parallel_trainer()(
             _train_worker,
-            train_loop_config={"work": _Work(lesson, placement, compile_model)},
+            train_loop_config={"work": _Work(trial, placement, compile_model)},
             backend_config=_OwnProcessGroup(),
             scaling_config=scaling,
-            run_config=running,  # type: ignore[arg-type]
+            run_config=running,
         )
         try:
             trainer.fit()
@@ -74,7 +81,7 @@ def fit(
 
 
 @contextmanager
-def _keeping_ctrl_c() -> Iterator[None]:
+def keeping_ctrl_c() -> Iterator[None]:
     """Ray Train answers Ctrl-C by exiting with 0, and leaves its handler in place."""
     if threading.current_thread() is not threading.main_thread():
         yield
@@ -88,11 +95,39 @@ def _keeping_ctrl_c() -> Iterator[None]:
         signal.signal(signal.SIGINT, handler)
 
 
-class _Work:
-    def __init__(self, lesson: Lesson, placement: Placement, compile_model: bool) -> None:
-        self._arguments = ray.put((lesson, placement, compile_model))  # Kept out of Ray's logs.
+class _Forwarding(train.UserCallback):
+    def __init__(self, queue: Queue) -> None:
+        self._queue = queue
 
-    def get(self) -> tuple[Lesson, Placement, bool]:
+    def after_report(self, run_context: Any, metrics: list[Scores], checkpoint: Any) -> None:
+        self._queue.put(metrics[0])
+
+
+@contextmanager
+def reporting_to(on_epoch: Callable[[Scores], None]) -> Iterator[train.UserCallback]:
+    """A callback for `fit`. Ray Train calls it in another process, and it calls `on_epoch` here."""
+    queue = Queue(actor_options={"num_cpus": 0})
+
+    def follow() -> None:
+        with suppress(RayError):
+            for scores in iter(queue.get, None):
+                on_epoch(scores)
+
+    follower = threading.Thread(target=follow, daemon=True)
+    follower.start()
+    try:
+        yield _Forwarding(queue)
+        queue.put(None)
+        follower.join()
+    finally:
+        queue.shutdown(force=True)
+
+
+class _Work:
+    def __init__(self, trial: TrialSpec, placement: Placement, compile_model: bool) -> None:
+        self._arguments = ray.put((trial, placement, compile_model))  # Kept out of Ray's logs.
+
+    def get(self) -> tuple[TrialSpec, Placement, bool]:
         return ray.get(self._arguments)
 
 
@@ -101,18 +136,14 @@ def _train_worker(config: dict[str, _Work]) -> None:
     import torch
     from ray.train.torch import get_device
 
-    from pass_ray.training.loop import teach
-
-    lesson, placement, compile_model = config["work"].get()
-    lesson.require_out()
-    threads, device = max(placement.cpus, 1), torch.device("cpu")
-    torch.set_num_threads(threads)
-    cv2.setNumThreads(1)
+    trial, placement, compile_model = config["work"].get()
+    device = "cpu"
     if placement.gpu:
-        device = get_device()
+        device = str(get_device())
         torch.cuda.set_device(device)
     with _process_group(placement):
-        teach(lesson, device, threads, compile_model, train.report)
+        for scores in run_trial(trial, max(placement.cpus, 1), device, compile_model):
+            train.report(scores)
 
 
 @contextmanager

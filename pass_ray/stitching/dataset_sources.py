@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 from PIL import Image
 
-from pass_ray.data.donors import DonorPool, require_enough, training_rows
+from pass_ray.data.donors import DonorPool, DonorSampler, require_enough, training_rows
 from pass_ray.data.manifest import load_manifest
 from pass_ray.data.patches import read_patch
 from pass_ray.data.scale import commonest_size, working_size
@@ -17,7 +17,6 @@ from pass_ray.io import storage
 from pass_ray.io.images import resize
 from pass_ray.io.names import TRAIN, in_natural_order, in_split_order
 from pass_ray.kernels.arrays import as_rgb
-from pass_ray.kernels.seeds import generator
 from pass_ray.kernels.stitch import Stitcher
 from pass_ray.messages import name_some, require
 from pass_ray.settings import SynthSettings
@@ -78,18 +77,17 @@ class WrappedSource:
             self.targets = {label: number for number, label in enumerate(self.classes)}
         if split == TRAIN:
             require_enough(self.labels.value_counts(), settings.parts)
-        self._members = self.labels.groupby(self.labels).indices
+        self._sampler = DonorSampler(self.labels, settings.seed)
 
     def read(self, index: int) -> np.ndarray:
         return resize(_as_array(self._dataset[index][0]), self._size)
 
     def stitch(self, label: str, number: int) -> np.ndarray:
         settings = self._settings
-        rng = generator(settings.seed, "stitch", label, number)
-        drawn = rng.choice(self._members[label], settings.parts, replace=False)
-        donors = [self.read(index) for index in drawn.tolist()]  # Once each: they may be random.
+        drawn = self._sampler.donors(label, number, settings.parts)
+        donors = [self.read(index) for index in drawn]  # Once each: they may be random.
         stitcher = Stitcher(donors.__getitem__, settings.method, settings.parts)
-        return stitcher(range(settings.parts), rng)[0]
+        return stitcher(range(settings.parts), self._sampler.layout(label, number))[0]
 
 
 def _labels_of(dataset: Any) -> list[Any]:

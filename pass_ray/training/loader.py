@@ -3,19 +3,16 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import lru_cache
 from typing import TypeVar
 
 import numpy as np
 import pandas as pd
 
 from pass_ray.kernels.seeds import generator
-from pass_ray.kernels.stain import normalise_stain
-from pass_ray.kernels.stitch import Stitcher
 from pass_ray.settings.train import TrainSettings
-from pass_ray.training.recipes import Recipe
+from pass_ray.training.added_rows import AddedPatches
+from pass_ray.training.recipes import STAIN_NORMALISERS, Recipe
 
-FRESH = -1  # The slot of a row that is stitched anew each time it is used.
 Item = TypeVar("Item")
 Made = TypeVar("Made")
 
@@ -33,32 +30,36 @@ def prefetched(make: Callable[[Item], Made], items: Iterable[Item], threads: int
 
 
 class TrainingBatches:
-    """Rows have an `id`, a `group`, a class number `target`, a `slot`, and an `extra` flag."""
+    """`steps` batches an epoch, from the `train` and `added` rows of a trial."""
 
     def __init__(
         self,
-        rows: pd.DataFrame,
+        train: pd.DataFrame,
+        added: pd.DataFrame,
         read: Callable[[int], np.ndarray],
         recipe: Recipe,
         settings: TrainSettings,
+        steps: int,
     ) -> None:
-        self._recipe, self._settings = recipe, settings
-        self._read = (
-            (lambda slot: normalise_stain(read(slot))) if recipe.stain_normalisation else read
-        )
-        self._ids = rows["id"].tolist()
-        self._targets, self._slots = rows["target"].to_numpy(np.int64), rows["slot"].to_numpy()
-        self._members = list(rows.reset_index(drop=True).groupby("target").indices.values())
-        if (self._slots == FRESH).any():
-            self._stitcher = Stitcher(lru_cache(16)(self._read), settings.method, settings.parts)
-            originals = rows[~rows["extra"]].groupby("target")
-            self._donors = {target: _donor_odds(same) for target, same in originals}
-        self.steps = -(-len(rows) // settings.batch_size)
+        self.steps = steps
+        self._recipe = recipe
+        self._settings = settings
+        normalise = STAIN_NORMALISERS[recipe.stain_normalisation]
+        self._read = lambda index: normalise(read(index))
+        self._indices = train["index"].tolist()
+        self._added = AddedPatches(added, train, self._read, settings.seed, recipe.fresh_stitches)
+        self._ids = [*train["id"], *added["id"]]
+        self._targets = np.array([*train["target"], *added["target"]], np.int64)
+
+    def class_frequencies(self, classes: int) -> np.ndarray:
+        """How often, in proportion, training meets each class."""
+        counts = np.bincount(self._targets, minlength=classes)
+        return np.sign(counts) if self._recipe.balanced else counts
 
     def epoch(
         self, epoch: int, rank: int = 0, workers: int = 1, threads: int = 1
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """One worker's share of each batch: (N, H, W, 3) images and (N,) class numbers."""
+        """One worker's part of each batch: (N, H, W, 3) images and (N,) class numbers."""
         order = self._order(epoch)
         uses = pd.Series(order).groupby(order).cumcount().to_numpy()
         draws = np.column_stack([order, uses]).reshape(self.steps, -1, 2)[:, rank::workers]
@@ -70,28 +71,24 @@ class TrainingBatches:
         return prefetched(batch, draws, threads)
 
     def _order(self, epoch: int) -> np.ndarray:
-        """Shuffled rows, wrapping round to fill the last batch, so that all batches are alike."""
+        """Shuffled rows. None comes twice until all have come once, in its class if balanced."""
         rng = generator(self._settings.seed, "order", epoch)
-        rows = np.arange(len(self._ids))
-        if self._recipe.balanced:
-            share = -(-len(rows) // len(self._members))
-            rows = np.concatenate(
-                [np.resize(rng.permutation(same), share) for same in self._members]
-            )
-        return np.resize(rng.permutation(rows), self.steps * self._settings.batch_size)
+        length = self.steps * self._settings.batch_size
+        if not self._recipe.balanced:
+            return _shuffled_passes(np.arange(len(self._ids)), length, rng)
+        classes = [np.flatnonzero(self._targets == target) for target in np.unique(self._targets)]
+        each = -(-length // len(classes))
+        rows = np.concatenate([_shuffled_passes(members, each, rng) for members in classes])
+        return rng.permutation(rows)[:length]
 
     def _image(self, row: int, epoch: int, use: int) -> np.ndarray:
-        rng = generator(self._settings.seed, self._ids[row], epoch, use)
-        if self._slots[row] == FRESH:
-            slots, odds = self._donors[self._targets[row]]
-            donors = rng.choice(slots, self._settings.parts, replace=False, p=odds)
-            image = self._stitcher(donors.tolist(), rng)[0]
+        if row < len(self._indices):
+            image = self._read(self._indices[row])
         else:
-            image = self._read(int(self._slots[row]))
+            image = self._added(row - len(self._indices), use * self._settings.epochs + epoch)
+        rng = generator(self._settings.seed, self._ids[row], epoch, use)
         return self._recipe.augment(image, rng)
 
 
-def _donor_odds(rows: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
-    """Every group is equally likely, however few its patches, so donors tend to differ in slide."""
-    odds = 1 / rows.groupby("group")["slot"].transform("size").to_numpy()
-    return rows["slot"].to_numpy(), odds / odds.sum()
+def _shuffled_passes(rows: np.ndarray, length: int, rng: np.random.Generator) -> np.ndarray:
+    return np.concatenate([rng.permutation(rows) for _ in range(-(-length // len(rows)))])[:length]

@@ -1,8 +1,10 @@
-"""Carry out a lesson on one worker: train, keep the best epoch, predict, and save."""
+"""One worker's part in a fine-tuning: train, keep the best epoch, save it, and score the saved."""
 
 import math
+import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,100 +13,164 @@ import safetensors.torch
 import torch
 from torch import distributed
 
-from pass_ray.data.predictions import PREDICTIONS_FILE, prediction_table, write_predictions
+from pass_ray.data.predictions import prediction_table, write_predictions
+from pass_ray.evaluation.held_out import HeldOutScores
 from pass_ray.evaluation.metrics import Scorer
+from pass_ray.evaluation.operating_point import OperatingPoint
 from pass_ray.io import storage
 from pass_ray.io.cache import local_copy
 from pass_ray.io.names import VALIDATION
-from pass_ray.models.backbone import build
-from pass_ray.models.model_files import MODEL_FOLDER, write_model
+from pass_ray.models.backbone import Network, build
+from pass_ray.models.model_config import CnnConfig
+from pass_ray.models.model_files import read_model, write_model
 from pass_ray.runs.record import write_json
-from pass_ray.training.classifier import CnnModel
+from pass_ray.training.classifier import CnnModel, saved_network
+from pass_ray.training.history import best_epoch
 from pass_ray.training.loader import TrainingBatches, prefetched
 from pass_ray.training.recipes import RECIPES
 from pass_ray.training.trainer import Trainer
-from pass_ray.training.trial import HISTORY_FILE, Lesson
+from pass_ray.training.trial import Outcome, TrialSpec
+
+_ROWS_AT_ONCE = 128
+# In a batch for inference: what stays in a CPU's cache, and what fills a GPU.
+_PIXELS_ON_A_CPU = 1 << 18
+_PIXELS_ON_A_GPU = 1 << 24
 
 
-def teach(
-    lesson: Lesson,
-    device: torch.device,
-    threads: int,
-    compile_model: bool,
-    report: Callable[[dict[str, float]], None],
-) -> None:
-    """Go on from the lesson's checkpoint, if it has one. `report` gets each epoch's scores."""
-    started, settings = time.monotonic(), lesson.settings
-    recipe, read = RECIPES[settings.recipe], lesson.bank.reader()
-    torch.manual_seed(settings.seed)
-    network = build(settings.backbone, len(lesson.card["classes"]), lesson.bank.size)
-    if settings.weights != "random":  # Random weights follow the seed.
-        network.load_state_dict(safetensors.torch.load_file(local_copy(lesson.first_weights)))
-    learner = Trainer(network, recipe, settings, device, compile_model)
-    if storage.exists(lesson.checkpoint):
-        learner.restore(storage.read_bytes(lesson.checkpoint))
-    card = {
-        **lesson.card,
-        **network.normalisation,
-        "flip_averaging": recipe.flip_averaging,
-        "stain_normalisation": recipe.stain_normalisation,
-    }
-    model, batches = CnnModel(network, card), TrainingBatches(lesson.train, read, recipe, settings)
+def train_loop(
+    trial: TrialSpec, device: torch.device, threads: int = 1, compile_model: bool = False
+) -> Iterator[dict[str, float]]:
+    """Yield each epoch's scores, from the trial's checkpoint on. The trial then has an outcome.
 
-    def predict(rows: pd.DataFrame) -> np.ndarray:
-        share = np.array_split(rows["slot"].to_numpy(), learner.workers)[learner.rank]
-        chunks = np.array_split(share, len(share) // 128 + 1)
-        images = prefetched(lambda slots: [read(slot).copy() for slot in slots], chunks, 1)
-        return np.concatenate(_from_every_worker(np.concatenate(list(map(model.predict, images)))))
-
-    validation = lesson.held_out[lesson.held_out["split"] == VALIDATION]
-    targets = validation["target"].to_numpy()
-    while len(learner.history) < settings.epochs:
+    Every worker of a process group must run this in step.
+    """
+    started = time.monotonic()
+    settings = trial.settings
+    files = trial.files
+    recipe = RECIPES[settings.recipe]
+    trainer = _start(trial, device, compile_model)
+    read = trial.patches.reader()
+    batches = TrainingBatches(
+        trial.rows.train, trial.rows.added, read, recipe, settings, trial.steps
+    )
+    point = OperatingPoint.undoing(batches.class_frequencies(len(trial.config.classes)))
+    model = CnnModel(_forward(trainer.network), replace(trial.config, operating_point=point))
+    validation = trial.rows.held_out[trial.rows.held_out["split"] == VALIDATION]
+    best_logits = None
+    while len(trainer.history) < (trial.choices.epoch if trial.choices else settings.epochs):
         epoch_started = time.monotonic()
-        loss = learner.train_epoch(batches, threads if device.type == "cuda" else 1)
-        probabilities = predict(validation)
-        lesson.require_out()
-        if not (math.isfinite(loss) and np.isfinite(probabilities).all()):
-            if learner.rank == 0:
-                failed = {"epoch": len(learner.history) + 1, "train_loss": None}
-                write_json(storage.join(lesson.out, HISTORY_FILE), [*learner.history, failed])
-                error = f"The loss turned NaN in epoch {len(learner.history) + 1}"
-                lesson.end(
-                    "failed", error=f"{error}, so no model was saved. Lower --learning-rate."
-                )
+        loss = trainer.train_epoch(batches, threads if device.type == "cuda" else 1)
+        logits = _on_all_workers(model.logits, validation, read, trainer)
+        trial.require_out()
+        if not (math.isfinite(loss) and np.isfinite(logits).all()):
+            if trainer.rank == 0:
+                _record_divergence(trial, trainer.history)
             return
-        scores = Scorer(targets, probabilities)()
-        surprise = -np.log(probabilities[np.arange(len(targets)), targets].clip(1e-12))
-        learner.record(
-            {
-                "train_loss": loss,
-                "validation_loss": float(surprise.mean()),
-                "accuracy": float(scores["accuracy"]),
-                "balanced_accuracy": float(scores["balanced_accuracy"]),
-                "weighted_f1": float(scores["weighted_f1"]),
-                "seconds": time.monotonic() - epoch_started,
-            }
+        scores = _validation_scores(validation["target"].to_numpy(), point(logits))
+        trainer.record({"train_loss": loss, **scores, "seconds": time.monotonic() - epoch_started})
+        best = trainer.history[best_epoch(trainer.history) - 1]
+        if best is trainer.history[-1]:
+            best_logits = logits
+        if trainer.rank == 0:
+            if len(trainer.history) < settings.epochs:
+                storage.write_bytes(files.checkpoint, trainer.checkpoint())
+            write_json(files.history, trainer.history)
+        best_score = {"best_balanced_accuracy": best["balanced_accuracy"]} if scores else {}
+        yield {**trainer.history[-1], **best_score}
+
+    if best_logits is None:  # The best epoch came before this process resumed.
+        trainer.network.load_state_dict(trainer.best)
+        best_logits = _on_all_workers(model.logits, validation, read, trainer)
+    config = _calibrated(trial, model.config, validation, best_logits)
+    with tempfile.TemporaryDirectory() as scratch:
+        # Other workers reload a copy of their own, since shared storage may show a new file late.
+        folder = files.model if trainer.rank == 0 else scratch
+        trial.require_out()
+        write_model(folder, config, safetensors.torch.save(trainer.best))
+        saved = read_model(folder)
+    assert isinstance(saved.config, CnnConfig)
+    reloaded = CnnModel(
+        _forward(saved_network(saved.config, saved.weights).network.to(device)), saved.config
+    )
+    probabilities = _on_all_workers(reloaded.predict, trial.rows.held_out, read, trainer)
+    if trainer.rank == 0:
+        trial.require_out()
+        write_json(files.history, trainer.history)
+        table = prediction_table(trial.rows.held_out, probabilities, config.classes)
+        write_predictions(files.predictions, table)
+        outcome = Outcome(
+            "finished",
+            seconds=time.monotonic() - started,
+            best_epoch=best_epoch(trainer.history),
+            operating_point=config.operating_point,
         )
-        if learner.rank == 0:
-            storage.write_bytes(lesson.checkpoint, learner.checkpoint())
-            write_json(storage.join(lesson.out, HISTORY_FILE), learner.history)
-        best = max(epoch["weighted_f1"] for epoch in learner.history)
-        report({**learner.history[-1], "best_weighted_f1": best})
-
-    network.load_state_dict(learner.best)
-    table = prediction_table(lesson.held_out, predict(lesson.held_out), model.classes)
-    if learner.rank == 0:
-        write_json(storage.join(lesson.out, HISTORY_FILE), learner.history)
-        write_predictions(storage.join(lesson.out, PREDICTIONS_FILE), table)
-        write_model(
-            storage.join(lesson.out, MODEL_FOLDER), card, safetensors.torch.save(learner.best)
-        )
-        lesson.end("finished", seconds=time.monotonic() - started)
+        files.end(outcome)
 
 
-def _from_every_worker(mine: np.ndarray) -> list[np.ndarray]:
-    if not distributed.is_initialized():
-        return [mine]
-    shares: list[Any] = [None] * distributed.get_world_size()
-    distributed.all_gather_object(shares, mine)
-    return shares
+def _start(trial: TrialSpec, device: torch.device, compile_model: bool) -> Trainer:
+    settings = trial.settings
+    torch.manual_seed(settings.seed)
+    network = build(trial.config.backbone, len(trial.config.classes), trial.config.size)
+    if settings.weights != "random":  # Random weights follow the seed.
+        network.load_state_dict(safetensors.torch.load_file(local_copy(trial.first_weights)))
+    trainer = Trainer(network, RECIPES[settings.recipe], settings, device, compile_model)
+    if storage.exists(trial.files.checkpoint):
+        trainer.restore(storage.read_bytes(trial.files.checkpoint))
+    return trainer
+
+
+def _forward(network: Network) -> Callable[[np.ndarray], np.ndarray]:
+    """In torch and float32. The engine's conversion would not pay for one use of the weights."""
+
+    def forward(images: np.ndarray) -> np.ndarray:
+        pixels = _PIXELS_ON_A_GPU if network.mean.is_cuda else _PIXELS_ON_A_CPU
+        batches = np.array_split(images, min(len(images), -(-images[..., 0].size // pixels)))
+        return np.concatenate([network.outputs(batch.copy()).cpu().numpy() for batch in batches])
+
+    return forward
+
+
+def _validation_scores(targets: np.ndarray, probabilities: np.ndarray) -> dict[str, float]:
+    if not len(targets):
+        return {}
+    scores = Scorer(targets, probabilities)()
+    log_loss = -np.log(probabilities[np.arange(len(targets)), targets].clip(1e-12)).mean()
+    names = ("accuracy", "balanced_accuracy", "weighted_f1")
+    return {"validation_loss": float(log_loss), **{name: float(scores[name]) for name in names}}
+
+
+def _record_divergence(trial: TrialSpec, history: list[dict[str, float]]) -> None:
+    epoch = len(history) + 1
+    write_json(trial.files.history, [*history, {"epoch": epoch, "train_loss": None}])
+    error = f"The loss turned NaN in epoch {epoch}, so no model was saved. Lower --learning-rate."
+    trial.files.end(Outcome("failed", error=error))
+
+
+def _calibrated(
+    trial: TrialSpec, config: CnnConfig, validation: pd.DataFrame, logits: np.ndarray
+) -> CnnConfig:
+    """`config` with the operating point that the validation rows, or else the folds, chose."""
+    if trial.choices:
+        point = trial.choices.operating_point or config.operating_point
+        return replace(config, operating_point=point, held_out=trial.choices.held_out)
+    targets = validation["target"].to_numpy()
+    groups = validation["group"].to_numpy()
+    point = config.operating_point.refined(logits, targets, groups)
+    held_out = HeldOutScores.of(targets, groups, point(logits))
+    return replace(config, operating_point=point, held_out=held_out)
+
+
+def _on_all_workers(
+    function: Callable[[Sequence[np.ndarray]], np.ndarray],
+    rows: pd.DataFrame,
+    read: Callable[[int], np.ndarray],
+    trainer: Trainer,
+) -> np.ndarray:
+    """`function` of every row's pixels. Each worker computes some, and gets all."""
+    mine = np.array_split(rows["index"].to_numpy(), trainer.workers)[trainer.rank]
+    chunks = np.array_split(mine, len(mine) // _ROWS_AT_ONCE + 1)
+    images = prefetched(lambda indices: [read(index) for index in indices], chunks, 1)
+    results: list[Any] = [np.concatenate(list(map(function, images)))] * trainer.workers
+    if trainer.workers > 1:
+        distributed.all_gather_object(results, results[trainer.rank])
+    return np.concatenate(results)

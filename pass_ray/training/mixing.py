@@ -67,3 +67,16 @@ def _seeded(seed: np.integer) -> Iterator[None]:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(int(seed))
         yield
+
+
+def mix_pixels(
+    images: np.ndarray, targets: np.ndarray, method: str, classes: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """BatchMixer for a frozen encoder: uint8 images, and each one's (classes,) memberships."""
+    mixer = BatchMixer(
+        method, classes, lambda batch: batch.permute(0, 3, 1, 2).float(), len(images), 0, 1
+    )
+    inputs, mixed = mixer(torch.from_numpy(images), torch.from_numpy(targets), rng)
+    if mixed.ndim == 1:
+        mixed = torch.eye(classes)[mixed]
+    return inputs.round().byte().permute(0, 2, 3, 1).contiguous().numpy(), mixed.numpy()

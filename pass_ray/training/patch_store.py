@@ -13,12 +13,13 @@ from pass_ray.io import storage
 from pass_ray.io.cache import local_copy
 from pass_ray.io.images import Size
 
-_BLOCK_BYTES, _BLOCK_ROWS = 64 << 20, 256
+_BLOCK_BYTES = 64 << 20
+_BLOCK_ROWS = 256
 
 
 @dataclass(frozen=True)
 class PatchStore:
-    """A patch is found by its slot, which `write` returns."""
+    """A patch is found by its index, which `write` returns."""
 
     folder: str
     size: Size
@@ -33,14 +34,14 @@ class PatchStore:
         return range(block * _BLOCK_ROWS, block * _BLOCK_ROWS + len(images))
 
     def reader(self) -> Callable[[int], np.ndarray]:
-        """A function from a slot to its read-only pixels."""
+        """A function from an index to its read-only pixels."""
 
         @lru_cache(512)  # Each map holds a file descriptor.
         def mapped(block: int) -> np.ndarray:
             pixels = np.asarray(np.memmap(local_copy(self._path(block)), np.uint8, "r"))
             return pixels.reshape(-1, self.size[1], self.size[0], 3)
 
-        return lambda slot: mapped(slot // _BLOCK_ROWS)[slot % _BLOCK_ROWS]
+        return lambda index: mapped(index // _BLOCK_ROWS)[index % _BLOCK_ROWS]
 
     def _path(self, block: int) -> str:
         return storage.join(self.folder, f"{block:07d}.rgb")

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -21,10 +22,12 @@ class Recipe:
     augment: Callable[[np.ndarray, np.random.Generator], np.ndarray]
     learning_rate: float
     schedule: Callable[[int, float, int], float]
-    """The share of the peak rate, from the epoch, how far through it we are, and the epochs."""
+    """The fraction of the peak rate, from the epoch, how far through it we are, and the epochs."""
     fresh_stitches: bool = False
-    stain_normalisation: bool = False
+    """Whether an added row is drawn anew at each use, with every group as likely to be a donor."""
+    stain_normalisation: Literal["none", "tissue"] = "none"
     balanced: bool = False
+    """Whether every class is sampled equally often."""
     label_smoothing: float = 0.0
     flip_averaging: bool = False
 
@@ -48,7 +51,7 @@ RECIPES = {
         1e-3,
         one_cycle,
         fresh_stitches=True,
-        stain_normalisation=True,
+        stain_normalisation="tissue",
         balanced=True,
         label_smoothing=0.1,
         flip_averaging=True,

@@ -117,8 +117,8 @@ class Trainer:
         tensors |= {f"best/{name}": value for name, value in self.best.items()}
         for index, moments in self._optimiser.state_dict()["state"].items():
             tensors |= {f"{index}/{name}": value for name, value in moments.items()}
-        notes = json.dumps([self.history, self._scaler.state_dict()]).encode()
-        tensors["notes/json"] = torch.frombuffer(bytearray(notes), dtype=torch.uint8)
+        progress = json.dumps([self.history, self._scaler.state_dict()]).encode()
+        tensors["progress/json"] = torch.frombuffer(bytearray(progress), dtype=torch.uint8)
         return safetensors.torch.save(portable(tensors))
 
     def restore(self, checkpoint: bytes) -> None:
@@ -128,7 +128,7 @@ class Trainer:
             sections.setdefault(section, {})[name] = value
         self.network.load_state_dict(sections.pop("now"))
         self.best = sections.pop("best")
-        self.history, scaler = json.loads(sections.pop("notes")["json"].numpy().tobytes())
+        self.history, scaler = json.loads(sections.pop("progress")["json"].numpy().tobytes())
         if scaler:
             self._scaler.load_state_dict(scaler)
         parameters = list(self.network.parameters())

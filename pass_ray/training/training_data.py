@@ -6,60 +6,85 @@ from dataclasses import dataclass
 import pandas as pd
 
 from pass_ray.data.manifest import load_manifest, refuse_leaks
-from pass_ray.data.scale import commonest_size, field_width
+from pass_ray.data.scale import commonest_size, field_width, working_size
 from pass_ray.evaluation.classes import class_map
-from pass_ray.evaluation.splits import with_validation
 from pass_ray.io.images import Size
 from pass_ray.io.names import TRAIN
 from pass_ray.io.rows import is_stitched, places
-from pass_ray.messages import counted, name_some, require, say
+from pass_ray.messages import counted, require, say
+from pass_ray.runs.record import read_record
+from pass_ray.settings import SynthSettings
 from pass_ray.settings.train import LearningSettings
 
-_LARGEST_DEFAULT_SIDE = 512
+_LARGEST_DEFAULT_SIDE = 512  # The stitching paper's.
+_SMALLEST_SIDE = 32  # A CNN halves its input five times.
 
 
 @dataclass(frozen=True)
 class TrainingData:
-    """Labelled `originals`, with a validation split, apart from the `stitched` rows given."""
+    """The labelled rows of DATA, each with its class number as `target`."""
 
     originals: pd.DataFrame
+    """Sorted by id, so that no draw depends on the manifest's order."""
     stitched: pd.DataFrame
+    """The rows that `synth` made, with its `method`."""
     classes: list[str]
     ordered: bool
     size: Size
+    native_size: Size
     field_um: float | None
-    rows: pd.DataFrame
-    notes: list[str]
 
 
-def load_corpus(data: Sequence[str | pd.DataFrame], settings: LearningSettings) -> TrainingData:
-    rows = _combine([load_manifest(source, settings) for source in data])
+def read_labelled_rows(
+    data: Sequence[str | pd.DataFrame], settings: LearningSettings
+) -> pd.DataFrame:
+    """One manifest of every DATA's labelled rows. Raises InputError for a leak, or if none is."""
+    rows = _combine([_with_method(load_manifest(source, settings), source) for source in data])
     if unlabelled := (rows["label"] == "").sum():
         say(f"Left out {counted(unlabelled, 'row')} with no label.")
     rows = rows[rows["label"] != ""]
     require(len(rows), "No patch has a label.")
+    return rows
+
+
+def training_data(
+    rows: pd.DataFrame, settings: LearningSettings, native: Size | None = None
+) -> TrainingData:
+    """Find the classes and the scale of labelled `rows`, whose `native` size may be known.
+
+    Raises:
+        InputError: If they can't be trained on.
+    """
     stitched = is_stitched(rows)
     require(
         not stitched.all(),
         "These patches are all stitched, and can't be validated on. Give the originals too: "
         "pass-ray train DATA SYNTH_OUT OUT",
     )
-    require(
-        (rows["split"][~stitched] == TRAIN).any(),
-        "There are no labelled patches in the train split.",
-    )
     classes, ordered = class_map(rows["label"], settings.ordered)
-    originals, note = with_validation(rows[~stitched], settings.seed)
-    train, notes = originals[originals["split"] == TRAIN], [note] if note else []
-    if unseen := sorted(set(classes) - set(train["label"])):
-        notes.append(f"No training patch is of class {name_some(unseen)}, so it can't be learned.")
-        say(notes[-1])
-    width, height = commonest_size(train, announce=not settings.size)
-    scale = min(1, _LARGEST_DEFAULT_SIDE / max(width, height))
-    size = (settings.size or round(width * scale), settings.size or round(height * scale))
-    require(min(size) >= 32, "The patches are under 32 px a side. Give a --size.")
-    field = field_width(train, width, settings.mpp)
-    return TrainingData(originals, rows[stitched], classes, ordered, size, field, rows, notes)
+    rows = rows.assign(target=pd.Index(classes).get_indexer(rows["label"]))
+    originals = rows[~stitched].drop(columns=["sources", "source_ids", "method"], errors="ignore")
+    originals = originals.sort_values("id", ignore_index=True)
+    train = originals if settings.folds else originals[originals["split"] == TRAIN]
+    require(len(train), "There are no labelled patches in the train split.")
+    native = native or commonest_size(train, announce=not settings.size)
+    scale = min(1, _LARGEST_DEFAULT_SIDE / max(native))
+    size = working_size((round(native[0] * scale), round(native[1] * scale)), settings.size)
+    require(
+        min(size) >= _SMALLEST_SIDE,
+        f"The patches are under {_SMALLEST_SIDE} px a side. Give a --size.",
+    )
+    field = field_width(originals, native[0], settings.mpp)
+    return TrainingData(originals, rows[stitched], classes, ordered, size, native, field)
+
+
+def _with_method(rows: pd.DataFrame, source: str | pd.DataFrame) -> pd.DataFrame:
+    """Say how stitched rows were made, in case one must be made again from other donors."""
+    if not is_stitched(rows).any():
+        return rows
+    record = read_record(source) if isinstance(source, str) else None
+    method = (record or {}).get("settings", {}).get("method", SynthSettings.method)
+    return rows.drop(columns="regions", errors="ignore").assign(method=method)
 
 
 def _combine(manifests: list[pd.DataFrame]) -> pd.DataFrame:

@@ -1,25 +1,24 @@
 import json
 import shutil
+import signal
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
 import psutil
 import pytest
+import ray
 from sklearn import metrics
 
 import pass_ray
-from pass_ray.pipelines.train_prepare import Preparation
-from pass_ray.runs.fingerprints import Inputs
-from pass_ray.runs.run_rules import open_run
-from pass_ray.runtime.session import connect
-from pass_ray.training.training_data import load_corpus
 from tests.making import (
+    BIN,
     TINY_TRAINING,
     load,
     ray_workers,
-    save,
     wait_until,
+    write_cohort,
     write_learnable,
     written,
 )
@@ -33,12 +32,13 @@ COUNTS = {
     "test1/<i>$b": 3,
     "test2/<i>$b": 1,
 }
+TINY_ENCODER = ("--backbone", "test_resnet", "--weights", "random", "--encoder-size", 32)
 
 
 def test_two_workers_survive_a_kill_and_score_every_row_once(command, tmp_path):
     data, out = write_learnable(tmp_path / "data", COUNTS), tmp_path / "out"
     (data / "train/a/empty.png").touch()
-    shutil.copy(data / "test1/a/0.png", data / "train/a/twin.png")
+    shutil.copy(data / "test1/a/0.png", data / "train/a/duplicate.png")
 
     def kill_a_worker():
         (history,) = wait_until(lambda: written(out, "history.json"))
@@ -56,10 +56,11 @@ def test_two_workers_survive_a_kill_and_score_every_row_once(command, tmp_path):
     with ThreadPoolExecutor() as threads:
         killing = threads.submit(kill_a_worker)
         flags = ("--epochs", 10, "--workers", 2, "--method", "rec", "--per-class", 8, "--mpp", 0.5)
-        done = command("train", data, out, *TINY_TRAINING, *flags)
+        done = command("train", data, out, *TINY_TRAINING, *flags, "--recipe", "robust")
     early, listeners = killing.result()
     assert done.status == 3, done.text
     assert "Dropped 1 training patch identical to held-out ones" in done.text
+    assert "Recall (%): <i>$b " in done.text
     assert {host.removeprefix("::ffff:") for host in listeners} == {"127.0.0.1"}
     history = json.loads((out / "history.json").read_text())
     assert len(early) < len(history) == 10
@@ -67,84 +68,78 @@ def test_two_workers_survive_a_kill_and_score_every_row_once(command, tmp_path):
 
     predictions = pd.read_parquet(out / "predictions.parquet")
     reported = json.loads((out / "metrics.json").read_text())
-    assert predictions["split"].value_counts().to_dict() == {
-        "validation": 11,
-        "test1": 7,
-        "test2": 1,
-    }
+    sizes = predictions["split"].value_counts().to_dict()
+    assert sizes == {"validation": 11, "test1": 7, "test2": 1}
     assert predictions["id"].is_unique
     for split, rows in predictions.groupby("split"):
-        assert reported[split]["accuracy"] == metrics.accuracy_score(
-            rows["label"], rows["predicted"]
-        )
-        assert reported[split]["weighted_f1"] == pytest.approx(
-            metrics.f1_score(rows["label"], rows["predicted"], average="weighted")
-        )
-    assert (
-        reported["validation"]["weighted_f1"]
-        == max(epoch["weighted_f1"] for epoch in history)
-        > 0.9
-    )
+        pair = rows["label"], rows["predicted"]
+        assert reported[split]["accuracy"] == metrics.accuracy_score(*pair)
+        f1 = metrics.f1_score(*pair, average="weighted")
+        assert reported[split]["weighted_f1"] == pytest.approx(f1)
+    assert reported["validation"]["balanced_accuracy"] > 0.9
     assert reported["test2"]["auc"] is None
 
     model = pass_ray.load_model(out / "model")
     again = model.predict([load(data / name) for name in predictions["id"]])
     assert np.allclose(again, np.stack(predictions["probabilities"]), atol=1e-5)
-    assert (model.classes, model.card["field_um"]) == (["<i>$b", "a"], 20)
+    assert (model.classes, model.config.field_um) == (["<i>$b", "a"], 20)
     page = (out / "report.html").read_text()
     assert "&lt;i&gt;$b" in page
     assert "<i>" not in page
     assert not (out / ".pass-ray-work").exists()
 
 
-def test_no_validation_pixel_reaches_training_through_synth(command, tmp_path):
-    for index in range(40):  # Each patch is one colour, which names it wherever it turns up.
-        save(
-            tmp_path / f"data/{'ab'[index % 2]}/{index}.png", np.full((32, 32, 3), index, np.uint8)
-        )
-    flags = ("--parts", 2, "--per-class", 30)
-    assert command("synth", tmp_path / "data", tmp_path / "synth", *flags).status == 0
-    assert "Give the originals too" in command("train", tmp_path / "synth", tmp_path / "x").text
-    settings = pass_ray.TrainSettings(method="slic", parts=3, per_class=10, train_per_class=12)
-    preparation = Preparation(
-        load_corpus([str(tmp_path / "data"), str(tmp_path / "synth")], settings), [settings]
-    )
-    with open_run(
-        str(tmp_path / "out"), "train", settings, Inputs([], pd.DataFrame({"path": []})), [], False
-    ) as run:
-        with connect(pass_ray.RunOptions(), run) as session:
-            preparation.decode(run, session)
-        lesson = preparation.lesson(settings, None, run.work, run.out)
-    read = lesson.bank.reader()
-    learned, held = (
-        {value for slot in rows["slot"] for value in np.unique(read(slot))}
-        for rows in (lesson.train, lesson.held_out)
-    )
-    assert (len(learned), len(held), learned & held) == (24, 8, set())
-    dropped = preparation.counts["dropped_stitched"]
-    assert 0 < dropped < 60
-    assert len(lesson.train) == 24 + 20 + 60 - dropped
+def test_folds_resume_after_ctrl_c_and_test_every_patient_once(command, tmp_path):
+    table, out = write_cohort(tmp_path / "data"), tmp_path / "out"
+    words = ["train", table, out, *TINY_TRAINING, "--epochs", 12, "--folds", 2]
+    address = ray.get_runtime_context().gcs_address
+    job = subprocess.Popen([BIN / "pass-ray", *map(str, words), "--address", address])
+    try:
+        wait_until(lambda: list(out.glob(".pass-ray-work/*/trials/*/checkpoint.safetensors")))
+        job.send_signal(signal.SIGINT)
+        assert job.wait(100) == 130
+    finally:
+        job.kill()
+    wait_until(lambda: ray.available_resources().get("CPU") == 2)
+    done = command(*words)
+    assert (done.status, "Resuming" in done.text) == (0, True), done.text
+    predictions = pd.read_parquet(out / "predictions.parquet")
+    assert len(predictions) == predictions["id"].nunique() == 64
+    assert set(predictions["fold"]) == {0, 1}
+    assert predictions.groupby("group")["fold"].nunique().max() == 1
+    (scores,) = json.loads((out / "metrics.json").read_text()).values()
+    assert (scores["groups"], scores["balanced_accuracy"] > 0.9) == (8, True)
+    config = pass_ray.load_model(out).config
+    assert config.seen.contains(predictions["group"]).all()
+    assert "patient" not in (out / "model/model.json").read_text()
 
 
-def test_a_nan_loss_saves_no_model(command, patches, tmp_path):
-    done = command(
-        "train",
-        patches,
-        tmp_path / "out",
-        *TINY_TRAINING[:-1],
-        1e9,
-        "--epochs",
-        9,
-        "--recipe",
-        "robust",
-    )
-    assert (done.status, "NaN" in done.text, "Held out 2 patches by patch" in done.text) == (
-        2,
-        True,
-        True,
-    )
-    assert not (tmp_path / "out/model").exists()
-    assert json.loads((tmp_path / "out/history.json").read_text())[-1]["train_loss"] is None
+def test_frozen_gives_the_same_from_pixels_and_from_stored_features(command, tmp_path):
+    table = write_cohort(tmp_path / "data")
+    encoder = ("--descriptor", *TINY_ENCODER[1:])
+    assert command("features", table, tmp_path / "features", *encoder).status == 0
+    frozen = ("--recipe", "frozen", "--method", "slic", "--parts", 2, "--per-class", 4)
+    for data, name, flags in ((table, "a", TINY_ENCODER), (tmp_path / "features", "b", ())):
+        done = command("train", data, tmp_path / name, *frozen, *flags)
+        assert (done.status, "cross-validation: balanced" in done.text) == (0, True), done.text
+    assert "Using 1 view" in done.text
+    first, second = (pd.read_parquet(tmp_path / name / "predictions.parquet") for name in "ab")
+    assert len(first) == first["id"].nunique() == 64
+    assert (first["predicted"] == first["label"]).mean() > 0.95
+    assert np.allclose(np.stack(first["probabilities"]), np.stack(second["probabilities"]))
+    model = pass_ray.load_model(tmp_path / "b")
+    called = model.predict([load(tmp_path / "data" / name) for name in first["id"]]).argmax(1)
+    assert (np.array(model.classes)[called] == first["label"]).all()
+
+
+def test_a_nan_loss_keeps_its_history_and_saves_no_model(command, patches, tmp_path):
+    out = tmp_path / "out"
+    done = command("train", patches, out, *TINY_TRAINING[:-1], 1e9, "--epochs", 9)
+    assert done.status == 2
+    assert "NaN" in done.text
+    assert "Held out 2 patches by patch" in done.text
+    assert not (out / "model").exists()
+    assert json.loads((out / "history.json").read_text())[-1]["train_loss"] is None
 
 
 @pytest.mark.parametrize(
@@ -154,6 +149,8 @@ def test_a_nan_loss_saves_no_model(command, patches, tmp_path):
         (["--weights", "missing.pth"], "Can't get test_resnet"),
         (["--method", "rec", "--parts", 6], "'a' has 5"),
         (["--ordered", "a", "c"], "--ordered must list"),
+        (["--train-groups", 2], "only 0 groups"),
+        (["--folds", 13], "13 folds need"),
     ],
 )
 def test_what_can_never_work_is_refused(command, patches, tmp_path, flags, message):
