@@ -1,6 +1,6 @@
 """predictions.parquet: a row for each patch, with a probability for each of the model's classes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -46,6 +46,12 @@ def write_predictions(path: str, table: pa.Table) -> None:
 def read_predictions(path: str, columns: Sequence[str], where: Any = None) -> pa.Table:
     with storage.open_file(path) as file:
         return parquet.read_table(file, columns=[*columns, "probabilities"], filters=where)
+
+
+def prediction_batches(path: str, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+    """Some columns of every row, in bounded memory."""
+    with storage.open_file(path) as file:
+        yield from parquet.ParquetFile(file).iter_batches(columns=list(columns))
 
 
 def probabilities_of(table: pa.Table) -> np.ndarray:

@@ -1,31 +1,30 @@
-"""Rows to probabilities, at one scale or from coarse to fine."""
+"""Rows to probabilities, with each patch resampled once."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.spatial import KDTree
 
-from pass_ray.data.patches import read_scales, scaled
-from pass_ray.inference.lesions import grid_cells
+from pass_ray.data.patches import read_rows, scaled
 from pass_ray.inference.load_model import from_saved
+from pass_ray.inference.plan import Scales
 from pass_ray.io import storage
-from pass_ray.io.rows import row_batches
-from pass_ray.messages import require
-from pass_ray.models.model_config import AnyConfig, DetectorConfig
+from pass_ray.io.rows import is_box, row_batches
+from pass_ray.models.model_config import DetectorConfig
 from pass_ray.models.model_files import MODEL_FOLDER, SavedModel, read_model, write_model
 from pass_ray.runs.run_folder import Run
-from pass_ray.settings import PredictSettings
 
 _PIXELS_AT_ONCE = 8 << 20
+_FILES_AT_ONCE = 8  # Files read at their own size may be of any size, so few are read ahead.
 
 
 @dataclass
 class Scan:
-    """The rows that could be read, each with the `downsample` of its probabilities."""
+    """The rows that could be read, each with its `downsample` and its `stain_distance`."""
 
     rows: pd.DataFrame
     probabilities: np.ndarray
@@ -33,27 +32,8 @@ class Scan:
     counts: Counter[str] = field(default_factory=Counter)
 
 
-def scales_for(config: AnyConfig, settings: PredictSettings) -> tuple[int, int]:
-    """The downsample to read all rows at, and the model's finest. Refuses what it can't do."""
-    if not isinstance(config, DetectorConfig):
-        require(
-            not (settings.cascade or settings.sigma or (settings.downsample or 1) > 1),
-            "--cascade, --downsample and --sigma are for the detectors that transfer saves.",
-        )
-        return 1, 1
-    from pass_ray.detector.model import fitted_view
-
-    finest, *coarser = sorted({view.downsample for view in config.views})
-    first = settings.downsample or (coarser[0] if settings.cascade and coarser else finest)
-    require(
-        first > finest or not settings.cascade,
-        "--cascade needs a --downsample above the detector's finest.",
-    )
-    return fitted_view(config, first, settings.sigma).downsample, finest
-
-
 def stage_model(saved: SavedModel, run: Run) -> str:
-    """A copy in OUT, which every node can see."""
+    """The folder of a copy in OUT, which every node can see."""
     staged = storage.join(run.work, MODEL_FOLDER)
     write_model(staged, saved.config, saved.weights)
     return staged
@@ -61,87 +41,81 @@ def stage_model(saved: SavedModel, run: Run) -> str:
 
 @dataclass
 class Predictor:
-    """Loads the model where it is first used."""
+    """Applies the model in `folder`, which it loads where it is first used."""
 
     folder: str
-    settings: PredictSettings
-    positive: int | None
+    scales: Scales
     device: str = "cpu"
+    mpp: float | None = None
+    """The µm/px of patches, if the user gave it."""
 
     @cached_property
     def model(self) -> Any:
         return from_saved(read_model(self.folder), self.device)
 
-    def __call__(self, rows: pd.DataFrame) -> Scan:
-        first, finest = scales_for(self.model.config, self.settings)
-        scan = self._at(rows, first)
-        if self.settings.cascade and len(scan.rows):
-            self._refine(scan, first, finest)
-        scan.counts["full_pixels"] = len(scan.rows) * int(np.prod(scaled(self.model.size, finest)))
-        return scan
+    def __call__(self, rows: pd.DataFrame, downsample: int | None = None) -> Scan:
+        """Classify `rows`, in their order. Boxes are read at `downsample`, if it is given.
 
-    def _at(self, rows: pd.DataFrame, downsample: int) -> Scan:
-        model, read, found = self.model, [], []
-        scan, size = Scan(rows, np.empty(0)), scaled(model.size, downsample)
-        held = size if "box_size" in rows else model.size
-        for batch in row_batches(rows, max(1, _PIXELS_AT_ONCE // (held[0] * held[1]))):
-            batch, scales, rejected = read_scales(batch, model.size, [downsample])
-            options = (
-                (downsample, self.settings.sigma)
-                if isinstance(model.config, DetectorConfig)
-                else ()
-            )
-            found.append(model.predict(scales[downsample], *options))
-            read.append(batch)
-            scan.rejected |= rejected
-        scan.rows = pd.concat(read).assign(downsample=downsample)
-        scan.probabilities = np.concatenate(found)
-        scan.counts["pixels_read"] = len(scan.rows) * size[0] * size[1]
-        return scan
-
-    def _refine(self, scan: Scan, coarse: int, fine: int) -> None:
-        """Read finely what the screen can't rule out, and follow the lesions so found."""
-        from pass_ray.detector.model import fitted_view
-
-        view = fitted_view(self.model.config, coarse, self.settings.sigma)
-        floor = self.model.screening_threshold(view, self.positive, self.settings.sensitivity)
-        scan.rows = scan.rows.reset_index(drop=True)
-        doubtful = scan.probabilities[:, self.positive] >= floor
-        self._rule_out(scan.probabilities, floor)
-        if doubtful.any():
-            self._read_again(scan, doubtful, fine)
-            self.follow_lesions(scan, fine)
-
-    def follow_lesions(self, scan: Scan, fine: int) -> None:
-        """Read finely each tile that touches two finds, until none is left.
-
-        Lesions are contiguous, so this recovers most of what the screen misses. False alarms are
-        scattered, so they seldom spread. Any order of reading ends with the same tiles.
+        Raises:
+            InputError: If a row shows another field than the model's.
         """
-        corners = scan.rows[["x", "y"]].to_numpy()
-        cells = grid_cells(corners - corners.min(0), scan.rows["extent"][0])
-        grid, finds_touched = KDTree(cells), np.zeros(len(cells), int)
-        latest = scan.rows["downsample"].to_numpy() == fine
-        unread = ~latest
-        while latest.any():
-            found = latest & (scan.probabilities[:, self.positive] >= self.settings.threshold)
-            for neighbours in grid.query_ball_point(cells[found], 1.5):
-                finds_touched[neighbours] += 1
-            latest = unread & (finds_touched >= 2)
-            if latest.any():
-                unread &= ~latest
-                self._read_again(scan, latest, fine)
+        config = self.scales.config
+        scan = Scan(rows, np.zeros((len(rows), len(config.classes)), np.float32))
+        downsamples = np.zeros(len(rows), np.int64)  # 0 for a row that can't be read.
+        distances = np.full(len(rows), np.nan, np.float32)
+        numbered = rows.reset_index(drop=True)
+        boxes = is_box(numbered)
+        for batches in (
+            self._read_boxes(numbered[boxes], downsample, scan.rejected),
+            self._read_files(numbered[~boxes], scan.rejected),
+        ):
+            for positions, images, scale in batches:
+                options = (scale, self.scales.sigma) if isinstance(config, DetectorConfig) else ()
+                scan.probabilities[positions] = self.model.predict(images, *options)
+                downsamples[positions] = scale
+                if config.appearance:
+                    distances[positions] = config.appearance.distances(images)
+                scan.counts["pixels_read"] += len(images) * int(np.prod(scaled(config.size, scale)))
+        scan.rows = rows.assign(downsample=downsamples, stain_distance=distances)[downsamples > 0]
+        scan.probabilities = scan.probabilities[downsamples > 0]
+        return scan
 
-    def _read_again(self, scan: Scan, wanted: np.ndarray, fine: int) -> None:
-        closer = self._at(scan.rows[wanted], fine)
-        scan.probabilities[closer.rows.index] = closer.probabilities
-        scan.rows.loc[closer.rows.index, "downsample"] = fine
-        scan.rejected |= closer.rejected
-        scan.counts.update(closer.counts)
+    def _read_boxes(
+        self, rows: pd.DataFrame, downsample: int | None, rejected: dict[str, str]
+    ) -> Iterator[tuple[list[int], list[np.ndarray], int]]:
+        """Batches of row numbers, their pixels, and their downsample."""
+        if rows.empty:
+            return
+        config = self.scales.config
+        self.scales.require_field(rows, rows["box_size"], self.mpp)
+        for _, same in rows.groupby("extent"):
+            extent = int(same["extent"].iloc[0])
+            scale = downsample or self.scales.downsample_for((extent, extent))
+            size = scaled(config.size, scale)
+            for batch in row_batches(same, max(1, _PIXELS_AT_ONCE // (size[0] * size[1]))):
+                batch, images, lost = read_rows(batch, size)
+                rejected |= lost
+                if images:
+                    yield batch.index.tolist(), images, scale
 
-    def _rule_out(self, probabilities: np.ndarray, floor: float) -> None:
-        """Lower the screen's odds, if need be, so that what is under `floor` is not a find."""
-        threshold = self.settings.threshold
-        if floor > threshold:
-            probabilities[:, self.positive] *= threshold * (1 - floor) / (floor * (1 - threshold))
-            probabilities /= np.maximum(probabilities.sum(1, keepdims=True), 1e-30)
+    def _read_files(
+        self, rows: pd.DataFrame, rejected: dict[str, str]
+    ) -> Iterator[tuple[list[int], list[np.ndarray], int]]:
+        """As `_read_boxes`. The pixels are the files' own, which the model resizes."""
+        held: dict[int, dict[int, np.ndarray]] = {}
+        pixels = 0
+        batches = row_batches(rows, _FILES_AT_ONCE)
+        for number, batch in enumerate(batches, 1):
+            batch, images, lost = read_rows(batch)
+            rejected |= lost
+            widths = pd.Series([image.shape[1] for image in images], batch.index)
+            self.scales.require_field(batch, widths, self.mpp)
+            for position, image in zip(batch.index, images, strict=True):
+                height, width = image.shape[:2]
+                held.setdefault(self.scales.downsample_for((width, height)), {})[position] = image
+                pixels += width * height
+            if pixels >= _PIXELS_AT_ONCE or number == len(batches):
+                for scale, same in held.items():
+                    yield list(same), list(same.values()), scale
+                held = {}
+                pixels = 0

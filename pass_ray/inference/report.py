@@ -1,71 +1,146 @@
 """A scanned cohort: its tables, scores, page and closing lines."""
 
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from pass_ray.data.predictions import PREDICTIONS_FILE
 from pass_ray.evaluation.metrics import METRICS_FILE
+from pass_ray.evaluation.summary import score_lines
+from pass_ray.inference.lesion_rule import can_calibrate, held_out_evidence
+from pass_ray.inference.plan import ScanPlan
 from pass_ray.inference.slide_metrics import score_cohort
-from pass_ray.inference.slide_result import SCAN_SCHEMA
+from pass_ray.inference.slide_summary import UNFAMILIAR, SlideSummary
+from pass_ray.inference.truth import knows_its_groups, slides_seen
 from pass_ray.io.csv_files import write_csv
-from pass_ray.messages import counted, tally
+from pass_ray.messages import counted, name_some, tally
 from pass_ray.reports.html import REPORT_FILE, percent, write_page
 from pass_ray.runs.record import write_json
 from pass_ray.runs.run_folder import Run
 from pass_ray.runs.shards import ShardStore
 from pass_ray.tiling.grid import SLIDES_FILE
+from pass_ray.tiling.tile_labels import outline_notes
+
+AREAS_FILE = "areas.csv"
+SUSPICIOUS_FILE = "suspicious.csv"
+SCAN_OUTPUTS = [
+    *(PREDICTIONS_FILE, METRICS_FILE, SLIDES_FILE),
+    *(AREAS_FILE, SUSPICIOUS_FILE, REPORT_FILE),
+]
+_TITLES = {
+    "sensitivity": "Slide sensitivity",
+    "specificity": "Slide specificity",
+    "slide_auc": "Slide AUC",
+    "map_auc": "Tile AUC of the map",
+    "dice": "Mean Dice",
+    "froc": "Lesion FROC",
+}
 
 
 def conclude_scan(
-    run: Run,
-    classes: list[str],
-    positive: int,
-    scans: ShardStore,
+    run: Run, plan: ScanPlan, model: str, results: ShardStore, schema: pa.Schema
 ) -> None:
-    scanned = scans.merge_into(run.path(PREDICTIONS_FILE), SCAN_SCHEMA)
-    records = scanned.records
-    records.sort(key=lambda record: -record.get("score", -1))
-    slides = pd.DataFrame(records).drop(columns="matches", errors="ignore")
-    slides = slides.reindex(
-        columns=list(
-            dict.fromkeys(
-                ["slide", "status", "score", "tumor_area_mm2", "largest_lesion_mm", *slides]
-            )
-        )
-    )
-    write_csv(run.path(SLIDES_FILE), slides.convert_dtypes())
-    statuses = slides["status"].value_counts().to_dict()
-    share = scanned.counts["pixels_read"] / max(scanned.counts["full_pixels"], 1)
+    """Gather the slides' `results`, whose rows have `schema`, and finish `run`.
+
+    `model` is the name that the user knows the model by.
+    """
+    scanned = results.merge_into(run.path(PREDICTIONS_FILE), schema)
+    slides = [SlideSummary(**record) for record in scanned.records]
+    known = pd.DataFrame([(slide.slide, slide.group, slide.split) for slide in slides])
+    seen = slides_seen(plan.config, known.set_axis(["slide", "group", "split"], axis=1))
+    for slide, was_seen in zip(slides, seen.tolist(), strict=True):
+        slide.seen = was_seen
+    slides.sort(key=lambda slide: 1 if slide.score is None else -slide.score)
+    _write_tables(run, slides)
+
+    statuses = dict(Counter(slide.status for slide in slides).most_common())
+    tiles = sum(slide.tiles_read for slide in slides)
+    fraction = scanned.counts["pixels_read"] / max(tiles * int(np.prod(plan.config.size)), 1)
     seconds = scanned.counts["milliseconds"] / 1000
     lines = [
         f"{counted(len(slides), 'slide')}: {tally(statuses)}.",
-        f"The scan read {percent(share)}% of the tissue's pixels, in {seconds:.1f} worker-seconds.",
+        f"The scan read {percent(fraction)}% of the tissue's pixels, in {seconds:.1f} "
+        "worker-seconds.",
     ]
-    if metrics := score_cohort(run.path(PREDICTIONS_FILE), records, classes, positive):
+    if metrics := score_cohort(run.path(PREDICTIONS_FILE), slides, plan):
         write_json(run.path(METRICS_FILE), metrics)
-        headline = {
-            "Tile accuracy": metrics.get("tiles", {}).get("accuracy"),
-            "Slide AUC": metrics.get("slide_auc"),
-            "Lesion FROC": metrics.get("froc"),
-        }
-        lines.append(
-            " ".join(
-                f"{title} {value:.3f}." for title, value in headline.items() if value is not None
-            )
-        )
+        lines += _metric_lines(metrics, knows_its_groups(plan.config))
+    notes = _notes(slides, plan)
     write_page(
         run.path(REPORT_FILE),
         "predict.html",
         record=run.record,
-        notes=[],
+        notes=notes,
         lines=lines,
-        slides=records,
-        positive=classes[positive],
+        slides=slides,
+        model=f"{model}. {plan.describe()}",
+        positive=" or ".join(plan.positive_names),
     )
-    readers = {record["slide"]: record["reader"] for record in records if "reader" in record}
     counts = {
         "slides": statuses,
-        "share_of_pixels_read": share,
+        "share_of_pixels_read": fraction,
         "scan_seconds": seconds,
-        "readers": readers,
+        "readers": {
+            each.slide: each.tiling["reader"] for each in slides if "reader" in each.tiling
+        },
     }
-    run.finish(counts, scanned.rejected, "\n".join(lines))
+    run.finish(counts, scanned.rejected, "\n".join(lines + notes))
+
+
+def _write_tables(run: Run, slides: Sequence[SlideSummary]) -> None:
+    write_csv(run.path(SLIDES_FILE), pd.DataFrame([each.row() for each in slides]).convert_dtypes())
+    areas = []
+    for slide in slides:
+        tissue = sum(slide.areas_mm2.values()) + (slide.suspicious_area_mm2 or 0)
+        areas += [
+            (slide.slide, name, area, area / tissue) for name, area in slide.areas_mm2.items()
+        ]
+    columns = ["slide", "class", "area_mm2", "fraction"]
+    write_csv(run.path(AREAS_FILE), pd.DataFrame(areas, columns=columns))
+    listed = [{"slide": slide.slide, **tile} for slide in slides for tile in slide.listed]
+    columns = ["slide", "x", "y", "probability"]
+    write_csv(run.path(SUSPICIOUS_FILE), pd.DataFrame(listed, columns=columns))
+
+
+def _metric_lines(metrics: Mapping[str, Any], knows_groups: bool) -> list[str]:
+    unseen = "Slides whose groups the model has not seen:"
+    seen = "Slides whose groups the model has seen, whose scores flatter it:"
+    if not knows_groups:
+        unseen = "Scores (the model does not say which slides it learned from):"
+        seen = "Slides in train or validation, which it presumably learned from:"
+    lines = []
+    for title, scores in ((unseen, metrics), (seen, metrics.get("seen", {}))):
+        found = [_score_line(scores, name) for name in _TITLES if name in scores]
+        if "tiles" in scores:
+            found += score_lines({"Each tile alone": scores["tiles"]}, "tile")
+        lines += [title, *found] if found else []
+    return lines
+
+
+def _score_line(scores: Mapping[str, Any], name: str) -> str:
+    bounds = scores["intervals"][name]
+    spread = f" ({bounds[0]:.3f} to {bounds[1]:.3f})" if bounds else ""
+    count = scores["counted"][name]
+    noun = "slide" if "slides" in count else "tile"
+    left_out = f"; left out: {tally(count['left_out'])}" if count["left_out"] else ""
+    on = counted(count[f"{noun}s"], noun)
+    return f"  {_TITLES[name]} {scores[name]:.3f}{spread}, on {on}{left_out}"
+
+
+def _notes(slides: Sequence[SlideSummary], plan: ScanPlan) -> list[str]:
+    notes = outline_notes([{"slide": slide.slide, **slide.tiling} for slide in slides])
+    if unfamiliar := [slide.slide for slide in slides if slide.status == UNFAMILIAR]:
+        notes.append(
+            f"No call is made on {name_some(unfamiliar)}, whose stains are far from those that "
+            "the model learned from."
+        )
+    if not can_calibrate(held_out_evidence(plan.config.held_out, plan.positive)[0]):
+        notes.append(
+            "The model has too few held-out scores to set a cut for slides, so large normal slides "
+            "may often be flagged. Train it again, with validation rows."
+        )
+    return notes

@@ -24,22 +24,24 @@ from pass_ray.settings import (
 
 @restoring_process()
 def demo(out: storage.PathLike, options: DeviceOptions = DeviceOptions()) -> Result:
-    """Tile a small slide, fit a detector to its tiles, scan the slide, and stitch patches."""
+    """Tile a small slide, fit a detector to its tiles, scan another, and stitch patches.
+
+    Writes its input and each job's OUT under `out`, and gives the last job's result.
+    """
     at = partial(storage.join, output_path(out))
-    say("Demo: the tissue is real, from scikit-image, but the labels are made up.")
-    say("The detector is scored on the slide that it learned from, so its figures mean nothing.")
+    say("Demo: the tissue is real, from scikit-image, but its labels are made up.")
     write_demo_input(at())
     tiling = TileSettings(
         mpp=DEMO_MPP, tile_size=128, annotations=at("annotations"), exhaustive=True
     )
-    study = TransferSettings(downsample=(1, 2), sigma=(0.0,), repeats=2)
-    scanning = PredictSettings(annotations=at("annotations"), exhaustive=True, cascade=True)
+    experiment = TransferSettings(downsample=(1, 2), sigma=(0.0,), repeats=2)
+    scanning = PredictSettings(annotations=at("new-annotations"), exhaustive=True)
     with connect(options):
         say("\n1. Cut a slide into labelled tiles.")
         tile(at("slides"), at("tile"), tiling, options)
         say("\n2. Learn to detect tumour in them at half size.")
-        transfer(at("tile"), at("transfer"), study, options)
-        say("\n3. Scan the slide from coarse to fine.")
-        predict(at("transfer"), at("slides"), at("predict"), scanning, options)
+        transfer(at("tile"), at("transfer"), experiment, options)
+        say("\n3. Scan a slide that the detector has not seen.")
+        predict(at("transfer"), at("new-slides"), at("predict"), scanning, options)
         say("\n4. Stitch new training patches.")
         return synthesize(at("patches"), at("synth"), SynthSettings(per_class=24), options)

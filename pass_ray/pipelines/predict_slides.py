@@ -1,109 +1,115 @@
-"""`pass-ray predict` on slides: find tissue, scan it, and then outline and draw each slide."""
+"""`pass-ray predict` on slides: find tissue, scan it, and then map and draw each slide."""
 
-from dataclasses import fields
-from typing import Any
+from collections.abc import Mapping
 
 from pass_ray.data.predictions import PREDICTIONS_FILE
-from pass_ray.evaluation.classes import positive_class
-from pass_ray.evaluation.metrics import METRICS_FILE
-from pass_ray.inference.predictor import Predictor, scales_for, stage_model
-from pass_ray.inference.report import conclude_scan
-from pass_ray.inference.slide_result import SlideResultWriter
-from pass_ray.messages import require
-from pass_ray.models.descriptors import EncoderDescriptor
-from pass_ray.models.model_config import AnyConfig
-from pass_ray.models.model_files import SavedModel
-from pass_ray.pipelines.predict_tasks import SlideFinisher, Surveyor, TilePredictor
-from pass_ray.pipelines.slide_tasks import by_key, ranges_by_slide, tile_ranges
+from pass_ray.inference.cascade import FEWEST_TILES
+from pass_ray.inference.plan import ScanPlan
+from pass_ray.inference.predictor import Predictor, stage_model
+from pass_ray.inference.report import SCAN_OUTPUTS, conclude_scan
+from pass_ray.inference.slide_result import RESULT_SCHEMA, SlideResultWriter
+from pass_ray.io import storage
+from pass_ray.models.model_files import MODEL_FOLDER, SavedModel
+from pass_ray.pipelines.predict_tasks import (
+    ReadAgainTask,
+    SlideFinisher,
+    SlideTask,
+    SlideTiler,
+    TileScanner,
+    TissuePictures,
+)
+from pass_ray.pipelines.slide_stages import complete_by_slide, complete_tiles
+from pass_ray.pipelines.slide_tasks import by_key
 from pass_ray.reports.html import REPORT_FILE
 from pass_ray.runs.fingerprints import Inputs
-from pass_ray.runs.run_folder import Result
+from pass_ray.runs.run_folder import Result, Run
 from pass_ray.runs.run_rules import open_run
 from pass_ray.runs.shards import ShardStore
 from pass_ray.runtime.actor_pool import complete_shards
-from pass_ray.runtime.job_paths import paths_of, with_files_located
+from pass_ray.runtime.job_paths import Data, paths_of, with_files_located
 from pass_ray.runtime.resources import wants_gpu
-from pass_ray.runtime.session import connect
-from pass_ray.settings import DeviceOptions, PredictSettings, TileSettings
-from pass_ray.settings.slides import SlideSettings
-from pass_ray.tiling.cohort import read_cohort
-from pass_ray.tiling.grid import SLIDES_FILE
+from pass_ray.runtime.session import Session, connect
+from pass_ray.settings import DeviceOptions, PredictSettings
+from pass_ray.tiling.cohort import SlideEntry, read_cohort
 
-_OUTPUTS = [PREDICTIONS_FILE, METRICS_FILE, SLIDES_FILE, REPORT_FILE]
+_MOST_SHARES = 16  # Each share of reading again works out all of its slide's doubts.
 
 
 def predict_slides(
     saved: SavedModel,
-    model_files: list[str],
-    source: Any,
+    model: str,
+    source: Data,
     out: str,
     settings: PredictSettings,
     options: DeviceOptions,
 ) -> Result:
+    """`predict`, for the model `saved` at the path `model`."""
     settings = with_files_located(settings)
-    config = saved.config
-    positive = positive_class(config.classes, settings.positive or config.positive)
-    require(
-        positive is not None,
-        f"Say which class to outline: --positive {' | '.join(config.classes)}",
-    )
-    assert positive is not None
-    tiling = _tiling(config, settings)
-    entries = read_cohort(source, tiling)
-    named = [*paths_of(source), settings.annotations, settings.labels, *model_files]
+    plan = ScanPlan.of(saved.config, settings)
+    entries = read_cohort(source, plan.tiling())
+    named = [*paths_of(source), settings.annotations, settings.labels]
+    named += [model, storage.join(model, MODEL_FOLDER)]
     inputs = Inputs.of_slides(named, entries, saved.sha256)
     with open_run(
-        out, "predict", settings, inputs, _OUTPUTS, options.overwrite, incremental=True
+        out, "predict", settings, inputs, SCAN_OUTPUTS, options.overwrite, incremental=True
     ) as run:
-        if run.finished:
-            return run.report(REPORT_FILE)
-        slides = by_key(entries, inputs)
-        results = run.result_shards(list(slides), PREDICTIONS_FILE)
-        if pending := results.pending():
-            with connect(options, run, [slides[key].path for key in pending]) as session:
-                gpu = config.needs_torch and wants_gpu(options.device)
-                tiled = run.shards("tiled", pending)
-                complete_shards(
-                    Surveyor(tiling, run.work), slides, tiled, session, "Finding tissue"
-                )
-                records = {key: shard.records[0] for key, shard in tiled.items()}
-                ranges = tile_ranges(records, _side_computed_on(config))
-                staged = stage_model(saved, run)
-                scanner = Predictor(staged, settings, positive, "cuda" if gpu else "cpu")
-                predictor = TilePredictor(scanner, ShardStore(tiled.folder))
-                scans = run.shards("scanned", list(ranges))
-                complete_shards(predictor, ranges, scans, session, "Scanning", gpu)
-                keys = ranges_by_slide(ranges)
-                outliner = SlideResultWriter(
-                    run.work, run.staging, config.classes, positive, settings.threshold
-                )
-                tasks = {key: (key, slides[key], keys.get(key, [])) for key in pending}
-                finest = scales_for(config, settings)[1]
-                finisher = SlideFinisher(predictor, scans.folder, outliner, finest)
-                complete_shards(
-                    finisher, tasks, results, session, "Drawing", gpu and settings.cascade
-                )
-        conclude_scan(run, config.classes, positive, results)
+        if not run.finished:
+            slides = by_key(entries, inputs)
+            results = run.result_shards(list(slides), PREDICTIONS_FILE)
+            if pending := {key: slides[key] for key in results.pending()}:
+                with connect(options, run, [entry.path for entry in pending.values()]) as session:
+                    gpu = saved.config.needs_torch and wants_gpu(options.device)
+                    device = "cuda" if gpu else "cpu"
+                    predictor = Predictor(stage_model(saved, run), plan.scales, device)
+                    _scan(run, session, plan, predictor, pending, results)
+            name = f"{storage.name(model)} (SHA-256 {saved.sha256[:8]})"
+            conclude_scan(run, plan, name, results, RESULT_SCHEMA)
         return run.report(REPORT_FILE)
 
 
-def _side_computed_on(config: AnyConfig) -> int:
-    """An encoder may enlarge its tiles, and a task then holds fewer."""
-    descriptor = getattr(config, "descriptor", None)
-    return max(config.size[0], descriptor.size if isinstance(descriptor, EncoderDescriptor) else 0)
-
-
-def _tiling(config: AnyConfig, settings: PredictSettings) -> TileSettings:
-    """Tiles that show the field which the model was trained on."""
-    side, field = config.size[0], config.field_um
-    require(config.size[1] == side, "Only a model trained on square patches can scan slides.")
-    require(
-        field or settings.mpp,
-        f"The model has no field width. Give --mpp, the µm/px of its {side} px input.",
+def _scan(
+    run: Run,
+    session: Session,
+    plan: ScanPlan,
+    predictor: Predictor,
+    slides: Mapping[str, SlideEntry],
+    results: ShardStore,
+) -> None:
+    """Complete the shard in `results` of each of `slides`."""
+    gpu = predictor.device != "cpu"
+    tiled = run.shards("tiled", list(slides))
+    pictures = TissuePictures(storage.join(run.work, "tissue"))
+    scanner = TileScanner(predictor, plan, ShardStore(tiled.folder))
+    scanned = complete_tiles(
+        SlideTiler(plan, pictures),
+        scanner.scan,
+        slides,
+        tiled,
+        storage.join(run.work, "scanned"),
+        plan.side_computed_on,
+        session,
+        "Scanning",
+        gpu,
     )
-    require(
-        not (field and settings.mpp) or abs(settings.mpp * side / field - 1) < 0.05,
-        f"The model is for {(field or 0) / side:.3g} µm/px. Leave --mpp out, or see --slide-mpp.",
+
+    tasks = {}
+    doubts = {}
+    for key, notes in tiled.each_notes():
+        is_screened = plan.screen and notes.row_count >= FEWEST_TILES
+        count = min(len(scanned[key].keys), _MOST_SHARES) if is_screened else 0
+        shares = run.shards("read again", [f"{key}-{number}" for number in range(count)])
+        tasks[key] = SlideTask(key, slides[key], scanned[key], shares)
+        for number, share in enumerate(shares.keys):
+            doubts[share] = ReadAgainTask(tasks[key], number, count)
+    complete_by_slide(
+        scanner.read_again,
+        doubts,
+        lambda task: task.slide.entry.path,
+        run.shards("read again", list(doubts)),
+        session,
+        "Reading again",
+        gpu,
     )
-    shared = {each.name: getattr(settings, each.name) for each in fields(SlideSettings)}
-    return TileSettings(**shared, tile_size=side, mpp=field / side if field else settings.mpp)
+
+    finisher = SlideFinisher(SlideResultWriter(plan, run.staging), scanner.tiled, pictures)
+    complete_shards(finisher, tasks, results, session, "Drawing")

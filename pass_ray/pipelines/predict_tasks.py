@@ -1,82 +1,162 @@
-"""The tasks of `predict` on slides: survey a slide, scan a slice of its tiles, and finish it."""
+"""The tasks of `predict` on slides: tile one, scan its ranges, read some again, and finish it."""
 
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from pass_ray.data.predictions import prediction_table, probabilities_of
+import numpy as np
+import pandas as pd
+
+from pass_ray.data.predictions import prediction_table
+from pass_ray.inference.plan import ScanPlan
 from pass_ray.inference.predictor import Predictor, Scan
-from pass_ray.inference.slide_result import SCAN_SCHEMA, SlideResultWriter, thumbnail_path
+from pass_ray.inference.slide_result import SlideResultWriter
+from pass_ray.inference.slide_scan import SCANNED_SCHEMA, ScannedSlide, scan_tiles
+from pass_ray.inference.tissue_picture import TissuePicture
 from pass_ray.io import storage
-from pass_ray.io.images import encode
+from pass_ray.io.images import UnreadableError
+from pass_ray.io.names import file_name
+from pass_ray.io.slide import open_slide
 from pass_ray.pipelines.slide_tasks import TileRange, tile_slide
+from pass_ray.runs.crash_guard import decoding
 from pass_ray.runs.shards import Shard, ShardStore
-from pass_ray.settings import TileSettings
 from pass_ray.tiling.cohort import SlideEntry
-from pass_ray.tiling.overview import Canvas
+
+
+@dataclass(frozen=True)
+class TissuePictures:
+    """Keeps each slide's picture from its tiling until it is drawn on."""
+
+    folder: str
+
+    def write(self, slide: str, picture: TissuePicture) -> None:
+        storage.write_bytes(self._path(slide), picture.jpeg)
+
+    def read(self, record: dict[str, Any]) -> TissuePicture:
+        jpeg = storage.read_bytes(self._path(record["slide"]))
+        return TissuePicture(jpeg, tuple(record["scan"]["box"]))
+
+    def _path(self, slide: str) -> str:
+        return storage.join(self.folder, f"{file_name(slide)}.jpg")
 
 
 @dataclass
-class Surveyor:
-    settings: TileSettings
-    work: str
+class SlideTiler:
+    """Gives a shard of a slide's tiles. Its record's `scan` has what later tasks need."""
+
+    plan: ScanPlan
+    pictures: TissuePictures
 
     def __call__(self, entry: SlideEntry) -> Shard:
-        part, found = tile_slide(entry, self.settings)
-        if found:
-            part.records[0].update(bounds=found.bounds, step=found.step)
-            storage.write_bytes(
-                thumbnail_path(self.work, entry.id),
-                encode(Canvas(found.thumbnail, found.bounds).pixels, "png"),
+        settings = self.plan.tiling(self._slide_mpp(entry))
+        shard, tiled = tile_slide(entry, settings, use_truth=False)
+        shard.counts.clear()
+        record = shard.records[0]
+        if not tiled:
+            # In predict, the model sets the scale.
+            record["reason"] = shard.rejected[entry.path] = (
+                record["reason"]
+                .replace("raise --mpp", f"the model needs {settings.mpp:.3g}")
+                .replace(", or tile by --level", "")
             )
-        return part
+            return shard
+        record["scan"] = {
+            "bounds": tiled.bounds,
+            "step": tiled.step,
+            "exhaustive": tiled.exhaustive,
+        }
+        if len(tiled.tiles):
+            with decoding(entry.path):
+                picture = TissuePicture.of(entry.path, tiled)
+            self.pictures.write(entry.id, picture)
+            record["scan"]["box"] = picture.box
+        return shard
+
+    def _slide_mpp(self, entry: SlideEntry) -> float | None:
+        with suppress(UnreadableError), decoding(entry.path):  # Tiling will say what is wrong.
+            return entry.mpp or open_slide(entry.path).mpp()
+        return self.plan.settings.slide_mpp
+
+
+@dataclass(frozen=True)
+class SlideTask:
+    """A slide whose ranges are scanned."""
+
+    key: str
+    entry: SlideEntry
+    scanned: ShardStore
+    read_again: ShardStore
+
+
+@dataclass(frozen=True)
+class ReadAgainTask:
+    """The `number`th of `count` equal shares of the tiles that a slide's screen left in doubt."""
+
+    slide: SlideTask
+    number: int
+    count: int
 
 
 @dataclass
-class TilePredictor:
-    scanner: Predictor
-    surveys: ShardStore
+class TileScanner:
+    """Gives shards of `SCANNED_SCHEMA`."""
 
-    def __call__(self, task: TileRange) -> Shard:
-        started = self.ready()
-        return self.as_part(self.scanner(task.rows(self.surveys)), started)
+    predictor: Predictor
+    plan: ScanPlan
+    tiled: ShardStore
 
-    def ready(self) -> float:
+    def scan(self, task: TileRange) -> Shard:
+        started = self._ready()
+        tiles = self.tiled.read_notes(task.slide).row_count
+        scan = scan_tiles(self.predictor, self.plan, task.rows(self.tiled), task.start, tiles)
+        return self._as_shard(scan, started)
+
+    def read_again(self, task: ReadAgainTask) -> Shard:
+        started = self._ready()
+        tiled = self.tiled.read(task.slide.key)
+        table = task.slide.scanned.gather(SCANNED_SCHEMA).rows
+        if not len(table):
+            return Shard()
+        slide = ScannedSlide.of(self.plan, table, tiled.records[0])
+        ids = slide.to_read_again(self.predictor.model).to_numpy()
+        boxes: pd.DataFrame = tiled.rows.to_pandas()
+        chosen = boxes[boxes["id"].isin(np.array_split(ids, task.count)[task.number])]
+        return self._as_shard(self.predictor(chosen.assign(screen=np.nan, probe=False)), started)
+
+    def _ready(self) -> float:
         """Load the model, which is no part of a scan's time, and give the time."""
-        _ = self.scanner.model
+        _ = self.predictor.model
         return time.perf_counter()
 
-    def as_part(self, scan: Scan, started: float) -> Shard:
+    def _as_shard(self, scan: Scan, started: float) -> Shard:
         scan.counts["milliseconds"] = round(1000 * (time.perf_counter() - started))
-        classes = self.scanner.model.classes
-        rows = prediction_table(scan.rows, scan.probabilities, classes, SCAN_SCHEMA)
+        classes = self.plan.config.classes
+        rows = prediction_table(scan.rows, scan.probabilities, classes, SCANNED_SCHEMA)
         return Shard(rows, scan.rejected, scan.counts)
 
 
 @dataclass
 class SlideFinisher:
-    """Follows a cascade's lesions across the borders between slices, and then draws the slide."""
+    """Gives a slide's shard of the results, and writes its files."""
 
-    predictor: TilePredictor
-    scans: str
-    outliner: SlideResultWriter
-    finest: int
+    writer: SlideResultWriter
+    tiled: ShardStore
+    pictures: TissuePictures
 
-    def __call__(self, task: tuple[str, SlideEntry, list[str]]) -> Shard:
-        key, entry, pieces = task
-        tiled = self.predictor.surveys.read(key)
-        scanned = ShardStore(self.scans, pieces).gather(SCAN_SCHEMA)
-        if self.predictor.scanner.settings.cascade and len(pieces) > 1 and len(scanned.rows):
-            self._follow_lesions(tiled.rows.to_pandas(), scanned)
-        tiled.counts.clear()
-        self.outliner(entry, tiled.records[0], scanned)
-        scanned.add_notes(tiled)
-        return scanned
-
-    def _follow_lesions(self, boxes: Any, scanned: Shard) -> None:
-        rows = scanned.rows.select(["id", "downsample"]).to_pandas().merge(boxes, "left", "id")
-        scan, started = Scan(rows, probabilities_of(scanned.rows).copy()), self.predictor.ready()
-        self.predictor.scanner.follow_lesions(scan, self.finest)
-        followed = self.predictor.as_part(scan, started)
-        scanned.add_notes(followed)
-        scanned.rows = followed.rows
+    def __call__(self, task: SlideTask) -> Shard:
+        tiled = self.tiled.read_notes(task.key)
+        record = tiled.records.pop()
+        scanned = task.scanned.gather(SCANNED_SCHEMA)
+        again = task.read_again.gather(SCANNED_SCHEMA)
+        slide = None
+        picture = None
+        if len(scanned.rows):
+            slide = ScannedSlide.of(self.writer.plan, scanned.rows, record)
+            slide.update(again.rows)
+            picture = self.pictures.read(record)
+        damaged = len(scanned.rejected | again.rejected)
+        result = self.writer(task.entry, record, slide, picture, damaged)
+        for shard in (tiled, scanned, again):
+            result.add_notes(shard)
+        return result

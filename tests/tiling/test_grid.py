@@ -3,10 +3,10 @@ import json
 import numpy as np
 import pytest
 import shapely
+from pass_ray.inference.lesions import find_lesions
 
 from pass_ray import TileSettings
 from pass_ray.inference.heatmap import as_geojson
-from pass_ray.inference.lesions import find_lesions
 from pass_ray.io.images import UnreadableError
 from pass_ray.io.slide import open_slide
 from pass_ray.tiling.cohort import read_cohort
