@@ -14,7 +14,12 @@ from pass_ray.models.model_config import AnyConfig, DetectorConfig
 from pass_ray.settings import PredictSettings, TileSettings
 from pass_ray.settings.slides import SlideSettings
 
-_KINDS = {"cnn": "A fine-tuned classifier", "detector": "A low-resolution detector"}
+_KINDS = {
+    "cnn": "A fine-tuned classifier",
+    "frozen": "A frozen-encoder classifier",
+    "detector": "A low-resolution detector",
+    "mil": "A slide classifier",
+}
 _COARSEST_SCREEN = 4  # By default. A coarser screen saves little more, and sees far less.
 _MOST_STRIDE_TILES = 64
 _LEAST_STRIDE_TILES = 1 / 16

@@ -60,7 +60,8 @@ class SlideTruth:
 def start_summary(record: dict[str, Any], truth: SlideTruth, damaged: int) -> SlideSummary:
     """A slide's summary before it has a map, from its record of tiling."""
     known = {name: record[name] for name in _SUMMARY_COLUMNS if name in record}
-    summary = SlideSummary(**known | {"label": truth.label}, is_positive=truth.is_positive)
+    summary = SlideSummary(**known, is_positive=truth.is_positive)
+    summary.label = truth.label
     summary.tiling = {name: record[name] for name in record if name not in (*known, "scan")}
     summary.damaged_tiles = damaged
     if damaged and damaged == record["tiles"]:

@@ -1,6 +1,7 @@
 """`pass-ray predict` on patches, or on the tiles of a manifest."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import pandas as pd
@@ -63,6 +64,7 @@ def predict_patches(
         out, "predict", settings, inputs, outputs, options.overwrite, incremental=True
     ) as run:
         if not run.finished:
+            tasks: Mapping[str, RowTask | ManifestRange]
             tasks = _range_tasks(index, inputs) if index else row_tasks(inputs, _ROWS_PER_TASK)
             results = run.result_shards(list(tasks), PREDICTIONS_FILE)
             if results.pending():
@@ -87,7 +89,7 @@ def _check_scale(rows: pd.DataFrame, scales: Scales, mpp: float | None) -> None:
 
 
 def _range_tasks(index: TileIndex, inputs: Inputs) -> dict[str, ManifestRange]:
-    tasks = {}
+    tasks: dict[str, ManifestRange] = {}
     for number, tiles in enumerate(index.ranges):
         slide = inputs.key(index.slides.iloc[[number]])
         length = max(_ROWS_PER_TASK, -(-tiles.length // _MOST_TASKS_PER_SLIDE))
