@@ -12,11 +12,9 @@ import pandas as pd
 from pass_ray.data.patches import read_rows, scaled
 from pass_ray.inference.load_model import from_saved
 from pass_ray.inference.plan import Scales
-from pass_ray.io import storage
 from pass_ray.io.rows import is_box, row_batches
 from pass_ray.models.model_config import DetectorConfig
-from pass_ray.models.model_files import MODEL_FOLDER, SavedModel, read_model, write_model
-from pass_ray.runs.run_folder import Run
+from pass_ray.models.model_files import read_model
 
 _PIXELS_AT_ONCE = 8 << 20
 _FILES_AT_ONCE = 8  # Files read at their own size may be of any size, so few are read ahead.
@@ -32,13 +30,6 @@ class Scan:
     counts: Counter[str] = field(default_factory=Counter)
 
 
-def stage_model(saved: SavedModel, run: Run) -> str:
-    """The folder of a copy in OUT, which every node can see."""
-    staged = storage.join(run.work, MODEL_FOLDER)
-    write_model(staged, saved.config, saved.weights)
-    return staged
-
-
 @dataclass
 class Predictor:
     """Applies the model in `folder`, which it loads where it is first used."""
@@ -46,12 +37,18 @@ class Predictor:
     folder: str
     scales: Scales
     device: str = "cpu"
+    precision: str = "auto"
+    batch_size: int | None = None
     mpp: float | None = None
     """The µm/px of patches, if the user gave it."""
 
+    @property
+    def on_gpu(self) -> bool:
+        return self.device != "cpu"
+
     @cached_property
     def model(self) -> Any:
-        return from_saved(read_model(self.folder), self.device)
+        return from_saved(read_model(self.folder), self.device, self.precision, self.batch_size)
 
     def __call__(self, rows: pd.DataFrame, downsample: int | None = None) -> Scan:
         """Classify `rows`, in their order. Boxes are read at `downsample`, if it is given.

@@ -24,7 +24,7 @@ def predict(
         source: Patches or slides: a file, a folder, a table, a DataFrame or another job's OUT.
         out: The folder for the results.
         settings: How the model is applied, and what is known about slides.
-        options: Where the job runs.
+        options: Where the job runs. InferenceOptions also give a batch size.
 
     Returns:
         Where the results are, what was counted, and how many inputs could not be used.

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
@@ -12,13 +12,14 @@ from pass_ray.data.scale import commonest_size
 from pass_ray.data.tile_index import ManifestRange, TileIndex, read_tile_index
 from pass_ray.evaluation.metrics import METRICS_FILE
 from pass_ray.inference.plan import Scales
-from pass_ray.inference.predictor import Predictor, stage_model
+from pass_ray.inference.predictor import Predictor
 from pass_ray.inference.tile_metrics import score_patches
 from pass_ray.inference.truth import has_slide_label_only
 from pass_ray.io import storage
 from pass_ray.io.rows import is_box, is_centred, is_stitched
 from pass_ray.messages import counted, require, tally
 from pass_ray.models.model_files import MODEL_FOLDER, SavedModel
+from pass_ray.pipelines.predict_model import shared_predictor
 from pass_ray.pipelines.row_tasks import RowTask, row_tasks
 from pass_ray.pipelines.slide_stages import complete_by_slide
 from pass_ray.runs.fingerprints import Inputs, digest
@@ -27,7 +28,6 @@ from pass_ray.runs.run_folder import Result, Run
 from pass_ray.runs.run_rules import open_run
 from pass_ray.runs.shards import Shard, ShardStore
 from pass_ray.runtime.job_paths import Data, paths_of
-from pass_ray.runtime.resources import wants_gpu
 from pass_ray.runtime.session import connect
 from pass_ray.settings import DeviceOptions, PredictSettings
 
@@ -69,10 +69,11 @@ def predict_patches(
             results = run.result_shards(list(tasks), PREDICTIONS_FILE)
             if results.pending():
                 with connect(options, run, rows["path"]) as session:
-                    gpu = saved.config.needs_torch and wants_gpu(options.device)
-                    device = "cuda" if gpu else "cpu"
-                    predictor = Predictor(stage_model(saved, run), scales, device, settings.mpp)
-                    work = _PatchPredictor(predictor)
+                    predictor = shared_predictor(
+                        saved, scales, settings.precision, run, session, options
+                    )
+                    work = _PatchPredictor(replace(predictor, mpp=settings.mpp))
+                    gpu = predictor.on_gpu
                     complete_by_slide(work, tasks, _slide_of, results, session, "Predicting", gpu)
             _conclude(run, results, saved)
         return run.report()

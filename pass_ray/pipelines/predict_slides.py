@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from pass_ray.data.predictions import PREDICTIONS_FILE
 from pass_ray.inference.cascade import FEWEST_TILES
 from pass_ray.inference.plan import ScanPlan
-from pass_ray.inference.predictor import Predictor, stage_model
+from pass_ray.inference.predictor import Predictor
 from pass_ray.inference.report import SCAN_OUTPUTS, conclude_scan
 from pass_ray.inference.slide_result import RESULT_SCHEMA, SlideResultWriter
 from pass_ray.io import storage
 from pass_ray.models.model_files import MODEL_FOLDER, SavedModel
+from pass_ray.pipelines.predict_model import shared_predictor
 from pass_ray.pipelines.predict_tasks import (
     ReadAgainTask,
     SlideFinisher,
@@ -27,7 +28,6 @@ from pass_ray.runs.run_rules import open_run
 from pass_ray.runs.shards import ShardStore
 from pass_ray.runtime.actor_pool import complete_shards
 from pass_ray.runtime.job_paths import Data, paths_of, with_files_located
-from pass_ray.runtime.resources import wants_gpu
 from pass_ray.runtime.session import Session, connect
 from pass_ray.settings import DeviceOptions, PredictSettings
 from pass_ray.tiling.cohort import SlideEntry, read_cohort
@@ -58,9 +58,9 @@ def predict_slides(
             results = run.result_shards(list(slides), PREDICTIONS_FILE)
             if pending := {key: slides[key] for key in results.pending()}:
                 with connect(options, run, [entry.path for entry in pending.values()]) as session:
-                    gpu = saved.config.needs_torch and wants_gpu(options.device)
-                    device = "cuda" if gpu else "cpu"
-                    predictor = Predictor(stage_model(saved, run), plan.scales, device)
+                    predictor = shared_predictor(
+                        saved, plan.scales, settings.precision, run, session, options
+                    )
                     _scan(run, session, plan, predictor, pending, results)
             name = f"{storage.name(model)} (SHA-256 {saved.sha256[:8]})"
             conclude_scan(run, plan, name, results, RESULT_SCHEMA)
@@ -76,7 +76,7 @@ def _scan(
     results: ShardStore,
 ) -> None:
     """Complete the shard in `results` of each of `slides`."""
-    gpu = predictor.device != "cpu"
+    gpu = predictor.on_gpu
     tiled = run.shards("tiled", list(slides))
     pictures = TissuePictures(storage.join(run.work, "tissue"))
     scanner = TileScanner(predictor, plan, ShardStore(tiled.folder))

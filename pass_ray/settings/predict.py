@@ -1,6 +1,6 @@
 from dataclasses import dataclass
 
-from pass_ray.settings.common import require_range, require_several
+from pass_ray.settings.common import Precision, require_range, require_several
 from pass_ray.settings.slides import SlideSettings
 
 
@@ -29,6 +29,9 @@ class PredictSettings(SlideSettings):
     could change the lesions."""
     sensitivity: float = 0.98
     """How sure the screen must be that reading a tile again would change nothing."""
+    precision: Precision = "auto"
+    """For a network. auto is the fastest that keeps its results, full is float32, and int8 is
+    faster and less exact."""
 
     def __post_init__(self) -> None:
         if isinstance(self.positive, str):
