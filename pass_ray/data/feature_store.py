@@ -41,9 +41,10 @@ def vector_array(features: np.ndarray) -> pa.FixedSizeListArray:
     return pa.FixedSizeListArray.from_arrays(features.ravel(), features.shape[1])
 
 
-def vector_matrix(column: pa.ChunkedArray) -> np.ndarray:
+def vector_matrix(column: pa.ChunkedArray | pa.Array) -> np.ndarray:
     """The (N, D) values of a column that `vector_array` made."""
-    values = column.combine_chunks().flatten().to_numpy()
+    whole = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+    values = whole.flatten().to_numpy()
     return values.reshape(len(column), column.type.list_size)
 
 

@@ -81,13 +81,17 @@ class Engine:
         Raises:
             JobError: If one patch does not fit in memory, or the device lacks a chosen precision.
         """
+        return self._apply(self.prepare_for(images), images)
+
+    def prepare_for(self, images: np.ndarray) -> _Prepared:
+        """Convert, check and compile the network for such patches, if that is still to do."""
         size = (images.shape[2], images.shape[1])
         if size not in self._chosen:
             self._chosen[size] = self.choose([size])
         precision = self._chosen[size]
         if precision == "qint8" and images.dtype != np.uint8:
             precision = "float32"  # Noise goes beyond the ranges that int8 was calibrated for.
-        return self._apply(self._prepare(size, precision), images)
+        return self._prepare(size, precision)
 
     def choose(self, sizes: Iterable[Size]) -> str:
         """The precision for inputs of all these sizes. Give it to every engine of a job."""

@@ -50,6 +50,9 @@ class FeatureExtractor:
         self._batch_size = batch_size
         self._is_mclbp = isinstance(descriptor, MclbpDescriptor)
 
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "_engine"}
+
     def pixels(self, image: np.ndarray) -> np.ndarray:
         """What the descriptor sees, as floats from 0 to 1: grey for MCLBP, RGB for an encoder."""
         if self._is_mclbp:
@@ -112,6 +115,10 @@ class FeatureExtractor:
     def inputs(self, images: Sequence[np.ndarray], view: View, size: Size) -> np.ndarray:
         """The first half of `encode` for an encoder: denoising, and resizing to `input_size`."""
         return np.stack([self._input(image, view, size) for image in images])
+
+    def warm_up(self, inputs: np.ndarray) -> None:
+        """Prepare the network for such inputs now, so that `embed` can be timed."""
+        self._engine.prepare_for(inputs)
 
     def embed(self, inputs: np.ndarray) -> np.ndarray:
         """The second half, which alone needs the weights and the device."""

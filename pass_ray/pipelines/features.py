@@ -1,30 +1,36 @@
 """`pass-ray features`: read each patch once, and describe it at every scale and noise level."""
 
+from collections import Counter
+from collections.abc import Sequence
 from contextlib import closing, suppress
 
 import numpy as np
-import pandas as pd
-import pyarrow as pa
 
-from pass_ray.data.feature_store import FEATURES_COLUMN, View
-from pass_ray.data.job_rows import describe_sources
-from pass_ray.data.manifest import load_manifest
-from pass_ray.data.scale import commonest_size, field_width
+from pass_ray.data.feature_store import View, open_files
+from pass_ray.data.h5_export import h5_file, write_h5
+from pass_ray.data.scale import field_width
 from pass_ray.io import storage
-from pass_ray.io.rows import is_box, row_batches
-from pass_ray.messages import InputError, counted, say
+from pass_ray.messages import InputError, counted, tally
+from pass_ray.models.descriptors import EncoderDescriptor
 from pass_ray.models.stored_features import CONFIG_FILE, ENCODER_FILE, StoreConfig
-from pass_ray.pipelines.features_extraction import feature_worker, stage_encoder
-from pass_ray.pipelines.features_plan import new_plan, rows_by_file
-from pass_ray.pipelines.features_tasks import DIGEST_COLUMN, FeatureFile, compute_files
-from pass_ray.runs.fingerprints import Inputs, digest
+from pass_ray.pipelines.features_inputs import PatchInput, SlideInput
+from pass_ray.pipelines.features_plan import FeaturePlan, new_plan
+from pass_ray.pipelines.features_tasks import FileComputer
+from pass_ray.pipelines.precision import kept_precision
+from pass_ray.pipelines.slide_tasks import write_slides_table
+from pass_ray.runs.inventory import file_checksum
 from pass_ray.runs.record import MANIFEST_FILE
-from pass_ray.runs.run_folder import Result
+from pass_ray.runs.run_folder import Result, Run
 from pass_ray.runs.run_rules import open_run
-from pass_ray.runtime.job_paths import Data, input_data, output_path, paths_of, with_files_located
+from pass_ray.runs.shards import Shard
+from pass_ray.runtime.job_paths import Data, input_data, output_path, with_files_located
 from pass_ray.runtime.process_state import restoring_process
 from pass_ray.runtime.session import connect
 from pass_ray.settings import DeviceOptions, FeatureSettings
+from pass_ray.settings.common import InferenceOptions
+from pass_ray.tiling.discovery import holds_slides
+from pass_ray.tiling.grid import SLIDES_FILE
+from pass_ray.tiling.tile_labels import outline_notes
 
 
 @restoring_process()
@@ -32,76 +38,107 @@ def features(
     data: Data,
     out: storage.PathLike,
     settings: FeatureSettings = FeatureSettings(),
-    options: DeviceOptions = DeviceOptions(),
+    options: DeviceOptions = InferenceOptions(),
 ) -> Result:
-    """Write a row to features/ for each patch, scale and σ."""
+    """Store a feature vector for each patch, or for each tile of slides.
+
+    Args:
+        data: Folders of patches, a table or DataFrame that lists them, or another job's OUT.
+            Or slides, as for `tile`.
+        out: The folder for the features, which other jobs then take as DATA. If it holds a run of
+            the same slides and settings, only the slides that are new or have changed are done.
+        settings: The descriptor, its scales and noise levels, and how slides are tiled.
+        options: Where the job runs.
+
+    Returns:
+        OUT's path, counts of the patches and stored rows, and how many inputs were rejected.
+
+    Raises:
+        InputError: The settings or the input are wrong. OUT is left as it was.
+        JobError: The machine or the storage failed. The same call resumes.
+    """
     settings = with_files_located(settings)
     data = input_data(data)
-    rows, schema = _storable(load_manifest(data, settings))
+    are_slides = holds_slides(data, settings)
+    source = SlideInput(data, settings) if are_slides else PatchInput(data, settings)
     views = tuple(
         View(downsample, float(sigma), settings.denoise and sigma > 0)
         for downsample in settings.downsample
         for sigma in settings.sigma
     )
-    plan = new_plan(settings, commonest_size(rows, announce=not settings.size))
+    plan = new_plan(settings, source.native_size)
     plan.require_views(views)
-    inputs = Inputs([*paths_of(data), *plan.sources], rows, plan.context)
-    files = {
-        digest(name, inputs.key(same), plan.size, schema): FeatureFile(
-            name, views, row_batches(same, plan.batch_rows(views))
-        )
-        for name, same in rows_by_file(rows).items()
-    }
-    outputs = [MANIFEST_FILE, CONFIG_FILE] + [ENCODER_FILE] * (plan.settings.descriptor != "mclbp")
+    inputs, keys = source.plan_files(plan, views)
+    outputs = [MANIFEST_FILE, CONFIG_FILE]
+    outputs += [ENCODER_FILE] if isinstance(plan.descriptor, EncoderDescriptor) else []
+    outputs += [SLIDES_FILE] if are_slides else []
+    out = output_path(out)
     with open_run(
-        output_path(out), "features", plan.settings, inputs, outputs, options.overwrite, True
+        out, "features", plan.settings, inputs, outputs, options.overwrite, incremental=True
     ) as run:
         if run.finished:
             return run.report()
-        run.record["sources"] = describe_sources(rows["path"][is_box(rows)].unique())
-        results = run.result_shards(list(files), MANIFEST_FILE)
-        encoder_file = stage_encoder(plan, run)
-        if pending := {key: files[key] for key in results.pending()}:
-            with connect(options, run, rows["path"]) as session:
-                worker = feature_worker(plan, schema, run, session)
-                with closing(compute_files(worker, pending, run.staging, session)) as completed:
+        run.record["sources"] = source.sources()
+        results = run.result_shards(keys, MANIFEST_FILE)
+        encoder_file = plan.stage_encoder(run)
+        if pending := results.pending():
+            with connect(options, run, inputs.files) as session:
+                files = source.files(pending, run, session)
+                computer = FileComputer(plan, files, source.schema, run.staging, run, session)
+                with closing(computer.completed()) as completed:
                     for key, shard in completed:
+                        if settings.export and len(shard.rows):
+                            _export(shard, files[key].name, run)
                         results.write(key, shard)
         if encoder_file:
             with storage.writing(run.path(ENCODER_FILE)) as partial:
                 storage.copy(encoder_file, partial)
-        field = None
-        with suppress(InputError):
-            field = field_width(rows, plan.native_size[0], None)
-        StoreConfig(
-            descriptor=plan.descriptor,
-            size=plan.size,
-            native_size=plan.native_size,
-            field_um=field,
-            views=views,
-            precision="float32",
-            seed=settings.seed,
-        ).write(run.staging)
-        done = results.merge_into(run.path(MANIFEST_FILE), schema)
-        timings = [record["seconds"] for record in done.records] or [[0.0] * len(views)]
-        run.record["seconds_per_patch"] = np.median(timings, axis=0).tolist()
-        patches = done.counts["patches"]
-        summary = f"Described {counted(patches, 'patch')} in {counted(len(views), 'way')}."
-        run.finish({"patches": patches, "rows": patches * len(views)}, done.rejected, summary)
+        done = results.merge_into(run.path(MANIFEST_FILE), source.schema)
+        _conclude(run, plan, views, done, are_slides)
         return run.report()
 
 
-def _storable(rows: pd.DataFrame) -> tuple[pd.DataFrame, pa.Schema]:
-    """`rows` with columns that Parquet can hold, and their schema with the digest of the pixels."""
-    if taken := [name for name in (*View._fields, FEATURES_COLUMN) if name in rows]:
-        say(f"Left out DATA's own {', '.join(taken)}, since features are stored by such names.")
-    rows = rows.drop(columns=[*taken, DIGEST_COLUMN], errors="ignore").rename(columns=str)
-    fields = []
-    for name in rows:
-        try:
-            kind = pa.array(rows[name], from_pandas=True).type
-        except (pa.ArrowInvalid, pa.ArrowTypeError):  # Mixed cells, as a spreadsheet may have.
-            rows[name] = rows[name].astype("str")
-            kind = pa.string()
-        fields.append((name, pa.string() if kind == pa.large_string() else kind))
-    return rows, pa.schema([*fields, (DIGEST_COLUMN, pa.string())])
+def _export(shard: Shard, features_file: str, run: Run) -> None:
+    rows = shard.rows.to_pandas()
+    name = h5_file(rows["slide"].iloc[0])
+    write_h5(run.path(name), run.path(features_file), rows, shard.records[0]["slide_size"])
+    shard.files[name] = file_checksum(run.path(name))
+
+
+def _conclude(
+    run: Run, plan: FeaturePlan, views: Sequence[View], done: Shard, are_slides: bool
+) -> None:
+    precision = kept_precision(run) or "float32"
+    StoreConfig(
+        descriptor=plan.descriptor,
+        size=plan.size,
+        native_size=plan.native_size,
+        field_um=_field(run.path(MANIFEST_FILE), plan.native_size[0]),
+        views=tuple(views),
+        precision=precision,
+        seed=plan.settings.seed,
+    ).write(run.staging)
+    timings = [record.pop("seconds") for record in done.records if "seconds" in record]
+    run.record["seconds_per_patch"] = np.median(timings or [[0] * len(views)], axis=0).tolist()
+    patches = done.counts["patches"]
+    counts: dict[str, object] = {"patches": patches, "rows": patches * len(views)}
+    lines = [
+        f"Described {counted(patches, 'patch')} in {counted(len(views), 'way')}, "
+        f"by {plan.settings.descriptor} in {precision}."
+    ]
+    if are_slides:
+        for record in done.records:
+            record.pop("slide_size", None)
+        statuses = Counter(write_slides_table(run.path(SLIDES_FILE), done.records)["status"])
+        counts["slides"] = statuses
+        lines += [f"Slides: {tally(statuses)}.", *outline_notes(done.records)]
+    run.finish(counts, done.rejected, "\n".join(lines))
+
+
+def _field(manifest: str, pixels: int) -> float | None:
+    """Patches of several fields may be described, though no model can learn from them."""
+    stored = open_files([manifest])
+    columns = [name for name in ("mpp", "box_size") if name in stored.schema.names]
+    with suppress(InputError):
+        return field_width(stored.to_table(columns).to_pandas(), pixels, None)
+    return None

@@ -12,20 +12,18 @@ from pass_ray.data.feature_store import View, read_view, slide_file
 from pass_ray.data.patches import PIXEL_COLUMNS
 from pass_ray.data.scale import commonest_size
 from pass_ray.io import storage
-from pass_ray.io.rows import row_batches
 from pass_ray.messages import counted, say
-from pass_ray.models.descriptors import EncoderDescriptor
 from pass_ray.models.stored_features import FeatureStore, read_tensors
-from pass_ray.pipelines.features_plan import FeaturePlan, new_plan, rows_by_file, stored_plan
-from pass_ray.pipelines.features_tasks import (
-    DIGEST_COLUMN,
-    FeatureFile,
-    FeatureWorker,
-    compute_files,
+from pass_ray.pipelines.features_plan import (
+    new_plan,
+    rows_by_file,
+    slide_path,
+    stored_plan,
 )
+from pass_ray.pipelines.features_tasks import FeatureFile, FileComputer
+from pass_ray.pipelines.features_worker import DIGEST_COLUMN
 from pass_ray.runs.fingerprints import digest
 from pass_ray.runs.run_folder import Run
-from pass_ray.runtime.resources import wants_gpu
 from pass_ray.runtime.session import Session
 from pass_ray.settings.features import DescriptorSettings
 
@@ -117,7 +115,7 @@ class Extraction:
 
     def stage_encoder(self, run: Run) -> str | None:
         """Fetch the encoder's weights. Raises InputError if they can't be had."""
-        return stage_encoder(self._plan, run)
+        return self._plan.stage_encoder(run)
 
     def run(self, run: Run, session: Session | None) -> Extracted:
         """Compute what is missing in the run's own folder. A stopped run resumes."""
@@ -129,13 +127,13 @@ class Extraction:
             say(f"Using {reused} from {plan.store.path}, of the {len(self.views)} needed.")
         if pending := {key: self._files[key] for key in shards.pending()}:
             assert session
-            worker = feature_worker(plan, _SCHEMA, run, session)
-            with closing(compute_files(worker, pending, run.work, session)) as completed:
+            computer = FileComputer(plan, pending, _SCHEMA, run.work, run, session)
+            with closing(computer.completed()) as completed:
                 for key, shard in completed:
                     shards.write(key, shard)
         files: dict[View, list[str]] = {view: [] for view in self.views}
         timings: dict[View, list[float]] = {view: [] for view in self.views}
-        for key, shard in shards.items():
+        for key, shard in shards.each_notes():
             for record in shard.records:
                 for view, seconds in zip(self._files[key].views, record["seconds"], strict=True):
                     files[view] += [storage.join(run.work, name) for name in shard.files]
@@ -179,8 +177,8 @@ class Extraction:
             ("more-rows", rows[~is_stored], self.views),
         ):
             for name, same in rows_by_file(some).items() if views else ():
-                batches = row_batches(same, self._plan.batch_rows(views))
-                files[digest(folder, name)] = FeatureFile(f"{folder}/{name}", views, batches)
+                path = f"{folder}/{name}"
+                files[digest(path)] = FeatureFile(path, views, same, slide_path(same))
         return files
 
     def _complete_rows(self, computed: pd.DataFrame) -> pd.DataFrame:
@@ -190,26 +188,3 @@ class Extraction:
         if len(self._stored_views) == len(self.views):
             complete |= self._stored_digests.notna()
         return self._rows.assign(**{DIGEST_COLUMN: self._stored_digests.fillna(new)})[complete]
-
-
-def stage_encoder(plan: FeaturePlan, run: Run) -> str | None:
-    """The file of the encoder's weights that workers read. None for MCLBP."""
-    if plan.store:
-        return plan.store.encoder_file
-    if not isinstance(plan.descriptor, EncoderDescriptor):
-        return None
-    from pass_ray.models.pretrained import stage_weights
-
-    size = (plan.descriptor.size,) * 2
-    return stage_weights(plan.descriptor.backbone, 0, size, plan.settings.weights, run.work)
-
-
-def feature_worker(
-    plan: FeaturePlan, schema: pa.Schema, run: Run, session: Session
-) -> FeatureWorker:
-    encoder_file = stage_encoder(plan, run)
-    gpu = bool(encoder_file) and wants_gpu(getattr(session.options, "device", "auto"))
-    folder = storage.join(run.work, "batches")
-    return FeatureWorker(
-        plan.descriptor, plan.size, plan.settings.seed, schema, encoder_file, gpu, folder
-    )

@@ -1,5 +1,6 @@
 """From settings, and any stored features, to what a job's vectors will be. This needs no Ray."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -8,21 +9,25 @@ import pandas as pd
 from pass_ray.data.feature_store import View, part_file, slide_file
 from pass_ray.data.patches import scaled
 from pass_ray.data.scale import working_size
+from pass_ray.io import storage
 from pass_ray.io.images import Size
-from pass_ray.io.rows import row_batches
+from pass_ray.io.rows import is_box, row_batches
 from pass_ray.kernels.mclbp import SMALLEST_SIDE
 from pass_ray.messages import require, require_extra, say
-from pass_ray.models.descriptors import Descriptor, EncoderDescriptor, MclbpDescriptor
+from pass_ray.models.descriptors import Descriptor, EncoderDescriptor
 from pass_ray.models.encoders import resolve_descriptor
-from pass_ray.models.stored_features import FeatureStore
+from pass_ray.models.stored_features import ENCODER_FILE, FeatureStore
 from pass_ray.models.weight_files import network_files, network_stamp
 from pass_ray.runs.record import read_record
+from pass_ray.runs.run_folder import Run
 from pass_ray.settings.common import flag
 from pass_ray.settings.features import DescriptorSettings
 
 _PIXELS_PER_BATCH = 16 << 20
+_INPUT_BYTES_PER_BATCH = 64 * 3 * 224 * 224  # Seconds of a CPU's work, which share out evenly.
+_GPU_FACTOR = 8
 _FEWEST_ROWS = 8
-_MOST_ROWS = {MclbpDescriptor: 512, EncoderDescriptor: 64}  # Seconds of work, to share out evenly.
+_MOST_ROWS = 512
 _ROWS_PER_PART = 8192
 _VECTOR_SETTINGS = (
     *("descriptor", "pooling", "weights", "mean", "std"),
@@ -66,10 +71,34 @@ class FeaturePlan:
             if not view.denoised or config.descriptor.denoiser == self.descriptor.denoiser
         ]
 
-    def batch_rows(self, views: Sequence[View]) -> int:
-        """How many rows make one task."""
-        fitting = _PIXELS_PER_BATCH // (self.size[0] * self.size[1] * len(views))
-        return min(max(fitting, _FEWEST_ROWS), _MOST_ROWS[type(self.descriptor)])
+    def batch_rows(self, views: Sequence[View], gpu: bool) -> int:
+        """How many rows make one task: a power of two, so that it fills the network's batches."""
+        rows = min(_PIXELS_PER_BATCH / (self.size[0] * self.size[1] * len(views)), _MOST_ROWS)
+        if isinstance(self.descriptor, EncoderDescriptor):
+            row_bytes = sum(
+                3 * (self.descriptor.size / view.downsample) ** 2 * (4 if view.sigma else 1)
+                for view in views  # A noisy patch is floats, of 4 bytes each.
+            )
+            rows = min(rows, _INPUT_BYTES_PER_BATCH * (_GPU_FACTOR if gpu else 1) / row_bytes)
+        return int(2 ** math.floor(math.log2(max(rows, _FEWEST_ROWS))))
+
+    def stage_encoder(self, run: Run) -> str | None:
+        """The file of the encoder's weights that workers read. None for MCLBP.
+
+        Raises:
+            InputError: If the weights can't be had.
+        """
+        if not isinstance(self.descriptor, EncoderDescriptor):
+            return None
+        if self.store:
+            return self.store.encoder_file
+        is_update = run.reusable.get("context") == run.inputs.context
+        if is_update and run.earlier.is_intact(ENCODER_FILE):
+            return storage.join(run.out, ENCODER_FILE)  # The hub's may have changed since.
+        from pass_ray.models.pretrained import stage_weights
+
+        size = (self.descriptor.size,) * 2
+        return stage_weights(self.descriptor.backbone, 0, size, self.settings.weights, run.work)
 
     def require_views(self, views: Sequence[View]) -> None:
         """Raise InputError if one of `views` can't be computed."""
@@ -144,3 +173,8 @@ def rows_by_file(rows: pd.DataFrame) -> dict[str, pd.DataFrame]:
             parts = row_batches(same, _ROWS_PER_PART)
             files |= {part_file(number): part for number, part in enumerate(parts)}
     return files
+
+
+def slide_path(rows: pd.DataFrame) -> str | None:
+    """The file of the slide that a file's rows are boxes in, if they are."""
+    return str(rows["path"].iloc[0]) if is_box(rows).all() else None

@@ -1,153 +1,180 @@
 """Computing files of features: workers describe batches of rows, and the driver joins them."""
 
-import time
-from collections import Counter
+from collections import ChainMap, Counter
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from pass_ray.data.feature_store import View, vector_array, write_features
-from pass_ray.data.patches import pixel_digest, read_scales
+from pass_ray.data.feature_store import View
 from pass_ray.io import storage
-from pass_ray.io.images import Size
-from pass_ray.models.descriptors import Descriptor
+from pass_ray.models.descriptors import EncoderDescriptor
 from pass_ray.models.extractors import FeatureExtractor
-from pass_ray.models.stored_features import read_tensors
-from pass_ray.runs.inventory import file_checksum
+from pass_ray.pipelines.features_join import join_batches
+from pass_ray.pipelines.features_plan import FeaturePlan
+from pass_ray.pipelines.features_worker import BatchTask, FeatureWorker, Rows
+from pass_ray.pipelines.precision import settle_precision
+from pass_ray.pipelines.slide_stages import copied_slides
+from pass_ray.runs.run_folder import Run
 from pass_ray.runs.shards import Shard, ShardStore
-from pass_ray.runtime.actor_pool import map_tasks
+from pass_ray.runtime.actor_pool import SplitWork, map_tasks
+from pass_ray.runtime.resources import nodes_possible, wants_gpu
 from pass_ray.runtime.session import Session
+from pass_ray.settings.common import batch_size_of
 
-DIGEST_COLUMN = "digest"
-_ROW_GROUP_BYTES = 32 << 20
+TILED_STAGE = "tiled"
+GPU_DEVICE = "cuda"
+_LARGEST_SHARING_BYTES = 2e9  # A network with more weights than this keeps a card busy alone.
 
 
 @dataclass(frozen=True)
 class FeatureFile:
-    """A file to compute: its path from OUT, its views, and its rows in batches."""
+    """A file of features to compute."""
 
     name: str
+    """Its path from OUT."""
     views: Sequence[View]
-    batches: Sequence[pd.DataFrame]
+    rows: Rows
+    slide_path: str | None
+    """The slide that the rows are boxes in, if they are."""
+    notes: Shard = field(default_factory=Shard)
+    """What is already known, such as how the slide was tiled."""
 
+    def batch_keys(self, size: int) -> list[str]:
+        """They name the size too, since a run may resume on a device that takes another."""
+        return [f"{number}x{size}" for number in range(-(-self._length // size))]
 
-@dataclass(frozen=True)
-class _BatchTask:
-    file: str
-    """The key of the file that the batch belongs to."""
-    number: int
-    rows: pd.DataFrame
-    views: Sequence[View]
+    def batch(self, number: int, size: int) -> Rows:
+        start = number * size
+        if isinstance(self.rows, pd.DataFrame):
+            return self.rows.iloc[start : start + size]
+        length = min(size, self._length - start)
+        return replace(self.rows, start=self.rows.start + start, length=length)
+
+    @property
+    def _length(self) -> int:
+        return len(self.rows) if isinstance(self.rows, pd.DataFrame) else self.rows.length
 
 
 @dataclass
-class FeatureWorker:
-    """Describes a batch of rows, and saves their shard. `schema` is that of the stored rows."""
+class FileComputer:
+    """Computes `files`, whose rows are stored with `schema`, in `folder`."""
 
-    descriptor: Descriptor
-    size: Size
-    seed: int
+    plan: FeaturePlan
+    files: Mapping[str, FeatureFile]
     schema: pa.Schema
-    encoder_file: str | None
-    gpu: bool
     folder: str
-    """Where each file has a folder of shards, until they are joined."""
+    run: Run
+    session: Session
 
-    def shards(self, file: str, batches: int = 0) -> ShardStore:
-        return ShardStore(storage.join(self.folder, file), [str(n) for n in range(batches)])
+    def completed(self) -> Generator[tuple[str, Shard], None, None]:
+        """Yield the key and the shard of each file as it is written. A stopped run resumes.
 
-    @cached_property
-    def _extractor(self) -> FeatureExtractor:
-        device = "cuda" if self.gpu else "cpu"
-        return FeatureExtractor(self.descriptor, read_tensors(self.encoder_file), device)
-
-    def __call__(self, task: _BatchTask) -> str:
-        self.shards(task.file).write(str(task.number), self._describe(task.rows, task.views))
-        return task.file
-
-    def _describe(self, rows: pd.DataFrame, views: Sequence[View]) -> Shard:
-        downsamples = sorted({view.downsample for view in views})
-        rows, scales, rejected = read_scales(rows, self.size, downsamples)
-        if rows.empty:
-            return Shard(rejected=rejected)
-        rows = rows.assign(**{DIGEST_COLUMN: list(map(pixel_digest, scales[downsamples[0]]))})
-        table = pa.Table.from_pandas(rows, self.schema, preserve_index=False)
-        extractor = self._extractor
-        seconds = []
-        for view in views:
-            images = scales[view.downsample]
-            if view.sigma:
-                images = [
-                    extractor.noisy(extractor.pixels(image), view, self.seed, name)
-                    for image, name in zip(images, rows["id"], strict=True)
-                ]
-            started = time.perf_counter()
-            table = table.append_column(repr(view), vector_array(extractor.encode(images, view)))
-            seconds.append((time.perf_counter() - started) / len(images))
-        return Shard(table, rejected, Counter(patches=len(rows)), [{"seconds": seconds}])
-
-
-def compute_files(
-    worker: FeatureWorker, files: Mapping[str, FeatureFile], folder: str, session: Session
-) -> Generator[tuple[str, Shard], None, None]:
-    """Write `files` in `folder`, and yield the key and shard of each as it is completed.
-
-    A shard has the rows that could be read, and one record of the seconds a patch in each view.
-    Batches that an earlier attempt described are not done again.
-    """
-    tasks = [
-        _BatchTask(key, int(number), file.batches[int(number)], file.views)
-        for key, file in files.items()
-        for number in worker.shards(key, len(file.batches)).pending()
-    ]
-    waiting = Counter(task.file for task in tasks)
-
-    def completed() -> Generator[str, None, None]:
-        yield from [key for key in files if key not in waiting]
-        with closing(map_tasks(worker, tasks, session, "Describing", worker.gpu)) as outcomes:
-            for key in outcomes:
+        A shard has the rows that could be read and, if there are any, a record whose `seconds`
+        is the time of a patch in each view.
+        """
+        started = {name.partition("/")[0] for name in storage.list_files(self._worker.folder)}
+        pending = {
+            key: self._batches(key).pending() if key in started else self._batches(key).keys
+            for key in self.files
+        }
+        waiting = Counter({key: len(batches) for key, batches in pending.items()})
+        for key in [key for key in self.files if not waiting[key]]:
+            yield from self._finish(key)
+        with closing(self._described(pending)) as described:
+            for key in described:
                 waiting[key] -= 1
                 if not waiting[key]:
-                    yield key
+                    yield from self._finish(key)
 
-    with closing(completed()) as keys:
-        for key in keys:
-            shards = worker.shards(key, len(files[key].batches))
-            yield key, _join(shards, files[key], worker.schema, folder)
-            storage.remove_folder(shards.folder)
+    def _described(self, pending: Mapping[str, Sequence[str]]) -> Generator[str, None, None]:
+        """Yield a file's key for each of its batches."""
+        weights = self._worker.encoder_file
+        actors_per_gpu = 1 if weights and storage.info(weights).size > _LARGEST_SHARING_BYTES else 2
+        work = SplitWork(self._worker.read, self._worker.compute, actors_per_gpu)
+        copied = self._copied([key for key in pending if pending[key]])
+        spread = [key for key in pending if key not in copied]
+        tasks = (task for key in spread for task in self._tasks(key, pending[key]))
+        total = sum(len(pending[key]) for key in spread)
+        yield from map_tasks(work, tasks, self.session, "Describing", self._gpu, total)
+        slides = (list(self._tasks(key, pending[key])) for key in copied)
+        whole = map_tasks(
+            lambda slide: list(map(work, slide)),
+            slides,
+            self.session,
+            "Describing copied slides",
+            self._gpu,
+            len(copied),
+        )
+        with closing(whole):
+            for keys in whole:
+                yield from keys
 
+    def _copied(self, keys: list[str]) -> list[str]:
+        """The files whose batches go to one worker, lest every node fetch their slide whole."""
+        if sum(nodes.count for nodes in nodes_possible() if nodes.cpus) == 1:
+            return []
+        paths = copied_slides([path for key in keys if (path := self.files[key].slide_path)])
+        return [key for key in keys if self.files[key].slide_path in paths]
 
-def _join(shards: ShardStore, file: FeatureFile, schema: pa.Schema, folder: str) -> Shard:
-    total = Shard()
-    rows = [schema.empty_table()]
+    def _tasks(self, key: str, pending: Sequence[str]) -> Iterator[BatchTask]:
+        file = self.files[key]
+        size = self.plan.batch_rows(file.views, self._gpu)
+        wanted = set(pending)
+        for number, batch in enumerate(file.batch_keys(size)):
+            if batch in wanted:
+                yield BatchTask(key, batch, file.batch(number, size), file.views)
 
-    def row_groups() -> Iterator[pa.Table]:
-        held: list[pa.Table] = []
-        for shard in shards:
-            total.add_notes(shard)
-            if len(shard.rows):
-                held.append(shard.rows)
-                # A copy, since a selection would keep the vectors' buffer alive.
-                rows.append(shard.rows.select(schema.names).take(np.arange(len(shard.rows))))
-            if sum(table.nbytes for table in held) > _ROW_GROUP_BYTES:
-                yield pa.concat_tables(held)
-                held = []
-        if held:
-            yield pa.concat_tables(held)
+    def _batches(self, key: str) -> ShardStore:
+        file = self.files[key]
+        return self._worker.shards(
+            key, file.batch_keys(self.plan.batch_rows(file.views, self._gpu))
+        )
 
-    batches = (
-        (table.select(schema.names), {view: table[repr(view)] for view in file.views})
-        for table in row_groups()
-    )
-    path = storage.join(folder, file.name)
-    if write_features(path, batches):
-        total.files[file.name] = file_checksum(path)
-        seconds = np.median([record["seconds"] for record in total.records], axis=0)
-        total.records = [{"seconds": seconds.tolist()}]
-    total.rows = pa.concat_tables(rows)
-    return total
+    def _finish(self, key: str) -> Iterator[tuple[str, Shard]]:
+        batches = self._batches(key)
+        file = self.files[key]
+        shard = join_batches(batches, file.views, self.schema, self.folder, file.name)
+        records = [*file.notes.records, *shard.records]
+        shard.add_notes(file.notes)
+        shard.records = [dict(ChainMap(*reversed(records)))] if records else []
+        yield key, shard
+        storage.remove_folder(batches.folder)  # Not before the caller has saved the shard.
+
+    @cached_property
+    def _gpu(self) -> bool:
+        is_encoder = isinstance(self.plan.descriptor, EncoderDescriptor)
+        return is_encoder and wants_gpu(getattr(self.session.options, "device", "auto"))
+
+    @cached_property
+    def _worker(self) -> FeatureWorker:
+        descriptor = self.plan.descriptor
+        encoder_file = self.plan.stage_encoder(self.run)
+        batch_size = batch_size_of(self.session.options)
+        device = GPU_DEVICE if self._gpu else "cpu"
+        precision: str = "float32"
+        sizes = {}
+        if encoder_file:
+            wanted = self.plan.settings.precision
+            extractor = FeatureExtractor(descriptor, encoder_file, device, wanted, batch_size)
+            views = {view for file in self.files.values() for view in file.views}
+            sizes = {view: extractor.input_size(view) for view in sorted(views)}
+            precision = settle_precision(
+                lambda _: extractor.choose_precision(list(sizes)), self.run, self.session, self._gpu
+            )
+        return FeatureWorker(
+            descriptor=descriptor,
+            size=self.plan.size,
+            seed=self.plan.settings.seed,
+            schema=self.schema,
+            folder=storage.join(self.run.work, "batches"),
+            tiled=self.run.shards(TILED_STAGE, []),
+            encoder_file=encoder_file,
+            input_sizes=sizes,
+            device=device,
+            precision=precision,
+            batch_size=batch_size,
+        )

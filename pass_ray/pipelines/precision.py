@@ -17,7 +17,9 @@ _FILE = "precision.json"
 def kept_precision(run: Run) -> str | None:
     """The precision of the results that `run` already has, if it has any."""
     path = storage.join(run.work, _FILE)
-    kept: str | None = read_json(path) if storage.exists(path) else run.reusable.get("precision")
+    is_same_network = run.reusable.get("context") == run.inputs.context
+    earlier = run.reusable.get("precision") if is_same_network else None
+    kept: str | None = read_json(path) if storage.exists(path) else earlier
     if kept:
         run.record["precision"] = kept
     return kept

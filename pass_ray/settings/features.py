@@ -10,6 +10,7 @@ from pass_ray.settings.common import (
     require_several,
 )
 from pass_ray.settings.data import DataSettings
+from pass_ray.settings.slides import GridSettings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,8 +76,8 @@ class DescriptorSettings(DataSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class FeatureSettings(DescriptorSettings):
-    """What `features` computes."""
+class FeatureSettings(DescriptorSettings, GridSettings):
+    """What `features` computes and, if it is given slides, how it cuts them."""
 
     downsample: tuple[int, ...] = (1,)
     """Scales, as how many times smaller than full size. A slide's tiles come from its pyramid."""
@@ -84,3 +85,18 @@ class FeatureSettings(DescriptorSettings):
     """Standard deviations of the Gaussian noise to add at each scale, where white is 1."""
     denoise: bool = False
     """Denoise each noisy patch with BM3D before describing it."""
+    export: Literal["h5"] | None = None
+    """Also write each slide's features as the HDF5 file that CLAM and TRIDENT read."""
+    lesion_tiles: Literal["auto", "all", "none"] = "none"
+    """On training slides, add a tumour tile centred on each outlined lesion that would have no
+    labelled tile (auto), or on every lesion (all)."""
+    seed: int = 0
+    """Chooses the noise, and the tiles that --max-per-class keeps."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.export in (None, "h5"), "--export takes h5.")
+        require(
+            not self.export or len(self.downsample) == len(self.sigma) == 1,
+            "An HDF5 file holds one vector a tile, so give --export one --downsample and --sigma.",
+        )
