@@ -38,11 +38,6 @@ class Network(nn.Module):
             self.register_buffer(name, levels, persistent=False)
         self.to(memory_format=torch.channels_last)
 
-    def batch_size(self, size: Size) -> int:
-        """For inference: what stays in a CPU's cache, or what fills a GPU."""
-        pixels = 1 << (24 if self.mean.is_cuda else 19)
-        return max(1, pixels // (size[0] * size[1]))
-
     def input_size(self, wanted: Size) -> Size:
         """The (width, height) to resize images to, for the backbone to see them at about `wanted`.
 

@@ -98,8 +98,6 @@ class FeatureExtractor:
         batches = (images[start : start + step] for start in range(0, len(images), step))
         return np.concatenate([self.embed(self.inputs(batch, view, size)) for batch in batches])
 
-    __call__ = encode
-
     def input_size(self, view: View) -> Size:
         """The size at which an encoder takes patches of `view`. This builds it in torch."""
         assert isinstance(self.descriptor, EncoderDescriptor)

@@ -31,7 +31,7 @@ def tissue_patches(purpose: str, count: int, size: Size) -> np.ndarray:
             amounts = stains[y : y + side, x : x + side] * rng.uniform(0.5, 2.5, 2)
             densities = amounts @ (_HE_DENSITIES + rng.uniform(0, 0.25, (2, 3)))
             crop = (255 * np.exp(-densities)).astype(np.uint8)
-        patches.append(resize(np.ascontiguousarray(np.rot90(crop, rng.integers(4))), size))
+        patches.append(resize(np.ascontiguousarray(np.rot90(crop, int(rng.integers(4)))), size))
     return np.stack(patches)
 
 

@@ -13,8 +13,8 @@ def reduced_precisions(device: str) -> list[str]:
     if torch.device(device).type == "cuda":
         has_bfloat16 = torch.cuda.is_bf16_supported(including_emulation=False)
         return ["float16", "bfloat16"] if has_bfloat16 else ["float16"]
-    capabilities = getattr(torch.cpu, "get_capabilities", dict)()  # Early versions do not say.
-    return ["bfloat16"] if capabilities.get("avx512_bf16") else []
+    can_tell = hasattr(torch.cpu, "get_capabilities")  # Early versions can't.
+    return ["bfloat16"] if can_tell and torch.cpu.get_capabilities().get("avx512_bf16") else []
 
 
 class TorchRunner:
@@ -36,7 +36,7 @@ class TorchRunner:
                 stack.enter_context(flags(enabled=True, deterministic=True, allow_tf32=False))
             try:
                 # Ray's batches are read-only, which torch warns of.
-                outputs = self._network.outputs(np.require(images, requirements="CW"))
+                outputs = self._network.outputs(np.require(images, requirements=("C", "W")))
                 return outputs.float().cpu().numpy()
             except RuntimeError as error:
                 if not (isinstance(error, torch.OutOfMemoryError) or _is_cpu_memory(error)):

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import pandas as pd
 
@@ -156,7 +157,7 @@ def stored_plan(settings: DescriptorSettings, store: FeatureStore) -> FeaturePla
     )
 
 
-def _as_setting(value: object) -> object:
+def _as_setting(value: Any) -> Any:
     return tuple(value) if isinstance(value, list) else value
 
 

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -22,7 +23,7 @@ from pass_ray.pipelines.slide_tasks import TileRange
 from pass_ray.runs.shards import Shard, ShardStore
 
 DIGEST_COLUMN = "digest"
-Rows = pd.DataFrame | ManifestRange | TileRange
+Rows: TypeAlias = pd.DataFrame | ManifestRange | TileRange
 """Rows, or where a worker finds them."""
 
 
@@ -60,9 +61,8 @@ class FeatureWorker:
 
     @cached_property
     def _extractor(self) -> FeatureExtractor:
-        weights = self.encoder_file or {}
         return FeatureExtractor(
-            self.descriptor, weights, self.device, self.precision, self.batch_size
+            self.descriptor, self.encoder_file or {}, self.device, self.precision, self.batch_size
         )
 
     def read(self, task: BatchTask) -> Shard:

@@ -157,7 +157,7 @@ def _saving(work: Callable[[Any], Shard], store: ShardStore) -> Callable[[_Keyed
     if not isinstance(work, SplitWork):
         return lambda keyed: store.write(keyed.key, work(keyed.task))
     read, compute = work.read, work.compute
-    return SplitWork(
+    return SplitWork[_Keyed, None](
         lambda keyed: read(keyed.task),
         lambda keyed, shard: store.write(keyed.key, compute(keyed.task, shard)),
         work.actors_per_gpu,
