@@ -57,7 +57,7 @@ def synthesize(
     """
     data = input_data(data)
     rows, class_sizes = _read_rows(data, settings)
-    pool, counts = _plan(rows, class_sizes, settings)
+    pool, counts = plan_stitches(rows, settings, class_sizes)
     out = output_path(out)
     refuse_inside(out, paths_of(data), rows["path"][rows["split"] != TRAIN].unique())
     del rows
@@ -90,26 +90,31 @@ def synthesize(
         return run.report(PREVIEW_FILE)
 
 
-def _read_rows(data: str | pd.DataFrame, settings: SynthSettings) -> tuple[pd.DataFrame, pd.Series]:
-    """DATA's rows, or a sample if they are very many tiles, and each training class's size."""
+def _read_rows(
+    data: str | pd.DataFrame, settings: SynthSettings
+) -> tuple[pd.DataFrame, pd.Series | None]:
+    """DATA's rows. Of very many tiles, a sample, and the size of each training class."""
     index = read_tile_index(data, settings)
     if index is None or index.slides["tiles"].sum() <= _MOST_TILES_HELD:
-        rows = load_manifest(data, settings)
-        return rows, rows["label"][rows["split"] == TRAIN].value_counts()
+        return load_manifest(data, settings), None
     say(f"Donors come from a random sample of at most {_SAMPLED_PER_CLASS:,} tiles a class.")
     rows = index.sample({TRAIN: _SAMPLED_PER_CLASS}, generator(settings.seed, "donor sample"))
     return rows, index.counts[index.slides["split"] == TRAIN].sum()
 
 
-def _plan(
-    rows: pd.DataFrame, class_sizes: pd.Series, settings: SynthSettings
+def plan_stitches(
+    rows: pd.DataFrame, settings: SynthSettings, class_sizes: pd.Series | None = None
 ) -> tuple[PreloadingPool, dict[str, int]]:
-    """The donors, and how many patches to make of each class."""
+    """The donors among `rows`, and how many patches to make of each class.
+
+    `class_sizes` are the true sizes of the training classes, if `rows` are only a sample.
+    Raises InputError if a class has too few donors, or there is nothing to make.
+    """
     train = training_rows(rows)
     classes = rows["label"][rows["label"] != ""].unique()
     require_enough(train["label"].value_counts().reindex(classes, fill_value=0), settings.parts)
     counts = extra_counts(train["label"], settings.per_class)
-    if settings.per_class == "balance":  # By the classes' true sizes, and not a sample's.
+    if settings.per_class == "balance" and class_sizes is not None:
         counts = {
             label: int(class_sizes[list(counts)].max() - class_sizes[label]) for label in counts
         }

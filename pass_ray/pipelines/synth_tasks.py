@@ -1,11 +1,13 @@
 """The tasks of `synth`: copy donors out of slides, stitch patches, and draw the preview."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 
 from pass_ray.data.donor_reads import PreloadingPool, copy_donors, copying_pays
+from pass_ray.data.donors import DonorPool, Stitched
 from pass_ray.io import storage
 from pass_ray.io.images import encode
 from pass_ray.io.names import TRAIN, file_name
@@ -52,6 +54,31 @@ class _PreviewTask:
         return [(label, 0) for label in self.labels]
 
 
+def stitch_batches(pool: DonorPool, counts: dict[str, int]) -> list[tuple[str, list[int]]]:
+    """The (label, indices) of each task's patches."""
+    donor_pixels = pool.size[0] * pool.size[1] * pool.parts
+    size = min(max(_DONOR_PIXELS_PER_TASK // donor_pixels, 1), _MOST_PATCHES_PER_TASK)
+    return pool.batches(counts, size)
+
+
+def stitched_row(
+    pool: DonorPool, counts: dict[str, int], settings: SynthSettings, label: str, index: int
+) -> tuple[dict[str, Any], Stitched]:
+    """Make the patch numbered (label, index), and its row of the manifest but for `regions`."""
+    made = pool.make(label, index)
+    number = list(counts).index(label)
+    name = f"{settings.method}{settings.parts}-s{settings.seed}-c{number}-{index:06d}"
+    row = {
+        "id": name,
+        "path": f"images/{file_name(label)}/{name}.{settings.format}",
+        "label": label,
+        "split": TRAIN,
+        "group": "",
+        **pool.sources(made),
+    }
+    return row, made
+
+
 def copy_donors_first(
     pool: PreloadingPool, tasks: list[_StitchTask | _PreviewTask], run: Run, session: Session
 ) -> None:
@@ -88,10 +115,8 @@ class PatchWriter:
     staging: str
 
     def tasks(self) -> dict[str, _StitchTask | _PreviewTask]:
-        donor_pixels = self.pool.size[0] * self.pool.size[1] * self.pool.parts
-        size = min(max(_DONOR_PIXELS_PER_TASK // donor_pixels, 1), _MOST_PATCHES_PER_TASK)
         preview = _PreviewTask([label for label, count in self.counts.items() if count])
-        batches = [_StitchTask(*batch) for batch in self.pool.batches(self.counts, size)]
+        batches = [_StitchTask(*batch) for batch in stitch_batches(self.pool, self.counts)]
         return numbered([preview, *batches])
 
     def __call__(self, task: _StitchTask | _PreviewTask) -> Shard:
@@ -103,27 +128,13 @@ class PatchWriter:
             shard.write_file(self.staging, PREVIEW_FILE, encode(picture, "png"))
             return shard
         files: dict[str, bytes] = {}
-        rows = [self._stitch(files, task.label, index) for index in task.indices]
+        rows = []
+        for label, index in task.patches():
+            row, made = stitched_row(self.pool, self.counts, self.settings, label, index)
+            files[row["path"]] = encode(made.image, self.settings.format)
+            rows.append({**row, "regions": encode(made.regions, "png")})
         shard.write_files(self.staging, files)
         shard.rows = pa.Table.from_pylist(rows, STITCHED_SCHEMA)
         shard.rejected.update(self.pool.rejected)
         shard.counts[task.label] = len(rows)
         return shard
-
-    def _stitch(self, files: dict[str, bytes], label: str, index: int) -> dict[str, object]:
-        """Add one patch to `files`, and return its row of the manifest."""
-        settings = self.settings
-        made = self.pool.make(label, index)
-        number = list(self.counts).index(label)
-        name = f"{settings.method}{settings.parts}-s{settings.seed}-c{number}-{index:06d}"
-        path = f"images/{file_name(label)}/{name}.{settings.format}"
-        files[path] = encode(made.image, settings.format)
-        return {
-            "id": name,
-            "path": path,
-            "label": label,
-            "split": TRAIN,
-            "group": "",
-            **self.pool.sources(made),
-            "regions": encode(made.regions, "png"),
-        }

@@ -1,7 +1,6 @@
 """What is known of each slide: its label, split, group and annotation file."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -46,10 +45,6 @@ class SlideEntry:
     """The class of each annotation group that --class-map names, in lower case."""
     labels_tiles: bool = True
     """Whether its tiles take its class, if it has no annotation file."""
-
-    @cached_property
-    def outlines(self) -> Outlines | None:
-        return read_outlines(self.annotation, dict(self.class_map)) if self.annotation else None
 
 
 def read_cohort(source: str | pd.DataFrame, settings: CohortSettings) -> list[SlideEntry]:

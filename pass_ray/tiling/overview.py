@@ -17,6 +17,7 @@ Colour = tuple[int, int, int]
 _SIDE = 1200
 _LEGEND_WIDTH = 260
 _LINE = 24
+_FEW_TILES = 1000
 _LEFT_OUT = COLOURS[3]
 _FIXED = {TUMOR: COLOURS[5], NORMAL: COLOURS[1], "": COLOURS[8]}
 _SPARE = [COLOURS[index] for index in (0, 4, 6, 7)]
@@ -36,6 +37,11 @@ class Canvas:
 
     def tint(self, corners: np.ndarray, extent: int, colours: np.ndarray, strength: float) -> None:
         """Later tiles cover earlier ones. Tiles that are large enough to see have a gap between."""
+        if len(corners) > _FEW_TILES:  # Of tiles that nearly coincide, only the last is painted.
+            cells = corners[::-1] // max(1, extent // 4)
+            lasts = np.sort(len(corners) - 1 - np.unique(cells, axis=0, return_index=True)[1])
+            corners = corners[lasts]
+            colours = colours[lasts]
         painted = self.pixels.copy()
         gap = int(extent * self._scale > 8)
         starts = self._at(corners).clip(0).tolist()
