@@ -27,12 +27,9 @@ def prediction_table(
     schema: pa.Schema = PREDICTION_SCHEMA,
 ) -> pa.Table:
     """Any further columns of `schema` come from `rows`."""
-    offsets = np.arange(len(rows) + 1, dtype=np.int32) * len(classes)
     made = {
         "predicted": pa.array(classes).take(probabilities.argmax(1)),
-        "probabilities": pa.ListArray.from_arrays(
-            offsets, probabilities.astype(np.float32).ravel()
-        ),
+        "probabilities": list_column(probabilities),
     }
     columns = [made[name] if name in made else pa.array(rows[name]) for name in schema.names]
     return pa.table(columns, schema.names).cast(schema)
@@ -55,10 +52,16 @@ def prediction_batches(path: str, columns: Sequence[str]) -> Iterator[pa.RecordB
 
 
 def probabilities_of(table: pa.Table) -> np.ndarray:
-    return (
-        table["probabilities"]
-        .combine_chunks()
-        .flatten()
-        .to_numpy()
-        .reshape(len(table), -1 if len(table) else 0)
-    )
+    return matrix_of(table["probabilities"])
+
+
+def list_column(matrix: np.ndarray) -> pa.Array:
+    """A list of float32 for each row."""
+    offsets = np.arange(len(matrix) + 1, dtype=np.int32) * np.int32(matrix.shape[1])
+    return pa.ListArray.from_arrays(offsets, matrix.astype(np.float32).ravel())
+
+
+def matrix_of(column: pa.ChunkedArray) -> np.ndarray:
+    """The inverse of `list_column`."""
+    values = column.combine_chunks().flatten().to_numpy()
+    return values.reshape(len(column), -1 if len(column) else 0)

@@ -11,10 +11,11 @@ from pass_ray.reports.drawing import COLOURS
 Colour = tuple[int, int, int]
 LESION = (0, 90, 40)
 ANNOTATION = (0, 0, 0)
+LEAST_HEAT = 0.3
 # A probability, and its red, green, blue and opacity. Tissue stays clear where it is low.
 _HEAT = np.array(
     [
-        (0.3, 0, 200, 255, 0),
+        (LEAST_HEAT, 0, 200, 255, 0),
         (0.5, 0, 200, 220, 90),
         (0.75, 60, 230, 90, 125),
         (1.0, 255, 240, 0, 150),

@@ -5,15 +5,23 @@ import numpy as np
 import shapely
 from PIL import Image, ImageDraw
 
-from pass_ray.inference.colours import ANNOTATION, LESION, Colour, class_colours, heat_colours
+from pass_ray.inference.colours import (
+    ANNOTATION,
+    LEAST_HEAT,
+    LESION,
+    Colour,
+    class_colours,
+    heat_colours,
+)
 from pass_ray.inference.qupath import class_name
 from pass_ray.inference.slide_map import SlideMap
+from pass_ray.inference.slide_page import Layer
 from pass_ray.inference.tile_grid import TileGrid
 from pass_ray.inference.tissue_picture import TissuePicture
 from pass_ray.reports.drawing import font
 from pass_ray.tiling.overview import Canvas
 
-LEGEND_LEVELS = (1.0, 0.75, 0.5, 0.3)
+LEGEND_LEVELS = (1.0, 0.75, 0.5, LEAST_HEAT)
 _CLASS_OPACITY = 150
 _TYPICAL_TISSUE = np.array([235, 205, 220])
 
@@ -70,7 +78,24 @@ def draw_heatmap(
         canvas.outline(lesion.outline, LESION, 3)
     legend.append(("lesion", LESION, True))
     bare = canvas.pixels
-    return bare, finished(canvas, title, legend, mpp * tissue.box[2])
+    return bare, _finished(canvas, title, legend, mpp * tissue.box[2])
+
+
+def draw_attention(
+    title: str,
+    tissue: TissuePicture,
+    grid: TileGrid,
+    layer: Layer,
+    truth: shapely.Geometry,
+    mpp: float,
+) -> tuple[np.ndarray, np.ndarray]:
+    """As `draw_heatmap`, for a model of whole slides."""
+    canvas = draw_layer(tissue, grid, layer.pixels, layer.is_smooth)
+    legend = [(f"attention: {caption}", colour, False) for caption, colour in layer.legend]
+    if not truth.is_empty:
+        canvas.outline(truth, ANNOTATION, 2)
+        legend.append(("annotation", ANNOTATION, True))
+    return canvas.pixels, _finished(canvas, title, legend, mpp * tissue.box[2])
 
 
 def draw_classes(title: str, tissue: TissuePicture, result: SlideMap, mpp: float) -> np.ndarray:
@@ -80,10 +105,10 @@ def draw_classes(title: str, tissue: TissuePicture, result: SlideMap, mpp: float
         (f"{class_name(result, number)}: {np.mean(result.class_map == number):.1%}", colour, False)
         for number, colour in class_colours(result.classes, result.positive).items()
     ]
-    return finished(canvas, title, legend, mpp * tissue.box[2])
+    return _finished(canvas, title, legend, mpp * tissue.box[2])
 
 
-def finished(
+def _finished(
     canvas: Canvas, title: str, legend: list[tuple[str, Colour, bool]], width_um: float
 ) -> np.ndarray:
     """`canvas` with a legend beside it, and a scale bar below it."""

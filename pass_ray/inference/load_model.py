@@ -4,16 +4,17 @@ from typing import TYPE_CHECKING, TypeAlias, get_args
 
 from pass_ray.io import storage
 from pass_ray.messages import require
-from pass_ray.models.model_config import CnnConfig, DetectorConfig
+from pass_ray.models.model_config import CnnConfig, DetectorConfig, MilConfig
 from pass_ray.models.model_files import SavedModel, read_model
 from pass_ray.settings.common import InferenceOptions, Precision
 
 if TYPE_CHECKING:
     from pass_ray.detector.model import Detector
+    from pass_ray.mil.model import MilModel
     from pass_ray.training.classifier import CnnModel
     from pass_ray.training.frozen_model import FrozenModel
 
-Model: TypeAlias = "CnnModel | FrozenModel | Detector"
+Model: TypeAlias = "CnnModel | FrozenModel | Detector | MilModel"
 
 
 def load_model(
@@ -32,7 +33,8 @@ def load_model(
         batch_size: The most patches that a network takes at once. By default, what suits `device`.
 
     Returns:
-        A model with `classes`, a `config`, and `predict(images)` for their probabilities.
+        A model with `classes`, a `config`, and `predict(images)` for their probabilities. One
+        from `mil` takes the images as one slide's tiles, and gives that slide's.
 
     Raises:
         InputError: If there is no model, if it is damaged or from a newer pass-ray, or if an
@@ -57,6 +59,10 @@ def from_saved(
         from pass_ray.detector.model import Detector
 
         return Detector.from_saved(config, saved.weights, device, precision, batch_size)
+    if isinstance(config, MilConfig):
+        from pass_ray.mil.model import MilModel
+
+        return MilModel.from_saved(config, saved.weights, device, precision, batch_size)
     from pass_ray.training.frozen_model import FrozenModel
 
     return FrozenModel(config, saved.weights, device, precision, batch_size)

@@ -10,7 +10,7 @@ from pass_ray.evaluation.classes import means_disease, positive_class
 from pass_ray.io.images import Size
 from pass_ray.messages import InputError, name_some, require, say
 from pass_ray.models.descriptors import EncoderDescriptor
-from pass_ray.models.model_config import AnyConfig, DetectorConfig
+from pass_ray.models.model_config import AnyConfig, DetectorConfig, MilConfig
 from pass_ray.settings import PredictSettings, TileSettings
 from pass_ray.settings.slides import SlideSettings
 
@@ -45,7 +45,7 @@ class Scales:
                 not (settings.cascade or settings.sigma or (settings.downsample or 1) > 1),
                 "--cascade, --downsample and --sigma are for the detectors that transfer saves.",
             )
-            return cls(config, 1, 0.0)
+            return cls(config, config.downsample if isinstance(config, MilConfig) else 1, 0.0)
         from pass_ray.detector.model import fitted_view
 
         fitted_view(config, settings.downsample, settings.sigma)
@@ -87,13 +87,17 @@ class ScanPlan:
     scales: Scales
     field_um: float
     positive: tuple[int, ...]
-    """The numbers of the classes to detect."""
+    """The numbers of the classes to detect. A model of whole slides needs none."""
     screen: int | None
     """The downsample that a cascade screens at, or None for a full scan."""
 
     @classmethod
     def of(cls, config: AnyConfig, settings: PredictSettings) -> "ScanPlan":
         """Raises InputError if the model can't scan slides with these settings."""
+        if isinstance(config, MilConfig):
+            from pass_ray.mil.model import require_encoder
+
+            require_encoder(config)
         scales = Scales.of(config, settings)
         side = config.size[0]
         require(config.size[1] == side, "Only a model trained on square patches can scan slides.")
@@ -114,6 +118,11 @@ class ScanPlan:
     @property
     def config(self) -> AnyConfig:
         return self.scales.config
+
+    @property
+    def classifies_slides(self) -> bool:
+        """Whether the model gives a slide's class from all its tiles, and not each tile's."""
+        return isinstance(self.config, MilConfig)
 
     @property
     def positive_names(self) -> list[str]:
@@ -179,10 +188,10 @@ def _positive(config: AnyConfig, chosen: tuple[str, ...] | None) -> tuple[int, .
         numbers = [number for number, name in enumerate(classes) if means_disease(name)]
     positive = tuple(sorted(number for number in numbers if number is not None))
     require(
-        0 < len(positive) < len(classes),
+        0 < len(positive) < len(classes) or (isinstance(config, MilConfig) and not chosen),
         f"Say which classes to detect, leaving at least one: --positive {' | '.join(classes)}",
     )
-    return positive
+    return positive if len(positive) < len(classes) else ()
 
 
 def _side_described(config: AnyConfig) -> int:

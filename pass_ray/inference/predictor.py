@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from pass_ray.data.patches import read_rows, scaled
 from pass_ray.inference.load_model import from_saved
 from pass_ray.inference.plan import Scales
 from pass_ray.io.rows import is_box, row_batches
-from pass_ray.models.model_config import DetectorConfig
+from pass_ray.models.model_config import DetectorConfig, MilConfig
 from pass_ray.models.model_files import read_model
 
 _PIXELS_AT_ONCE = 8 << 20
@@ -25,7 +26,8 @@ class Scan:
     """The rows that could be read, each with its `downsample` and its `stain_distance`."""
 
     rows: pd.DataFrame
-    probabilities: np.ndarray
+    outputs: np.ndarray
+    """Each row's probabilities or, from a model of whole slides, its embedding."""
     rejected: dict[str, str] = field(default_factory=dict)
     counts: Counter[str] = field(default_factory=Counter)
 
@@ -57,25 +59,34 @@ class Predictor:
             InputError: If a row shows another field than the model's.
         """
         config = self.scales.config
-        scan = Scan(rows, np.zeros((len(rows), len(config.classes)), np.float32))
+        scan = Scan(rows, np.empty((0, len(config.classes)), np.float32))
         downsamples = np.zeros(len(rows), np.int64)  # 0 for a row that can't be read.
         distances = np.full(len(rows), np.nan, np.float32)
         numbered = rows.reset_index(drop=True)
         boxes = is_box(numbered)
-        for batches in (
+        order = []
+        outputs = []
+        for positions, images, scale in chain(
             self._read_boxes(numbered[boxes], downsample, scan.rejected),
             self._read_files(numbered[~boxes], scan.rejected),
         ):
-            for positions, images, scale in batches:
-                options = (scale, self.scales.sigma) if isinstance(config, DetectorConfig) else ()
-                scan.probabilities[positions] = self.model.predict(images, *options)
-                downsamples[positions] = scale
-                if config.appearance:
-                    distances[positions] = config.appearance.distances(images)
-                scan.counts["pixels_read"] += len(images) * int(np.prod(scaled(config.size, scale)))
+            order += positions
+            outputs.append(self._apply(images, scale))
+            downsamples[positions] = scale
+            if config.appearance:
+                distances[positions] = config.appearance.distances(images)
+            scan.counts["pixels_read"] += len(images) * int(np.prod(scaled(config.size, scale)))
         scan.rows = rows.assign(downsample=downsamples, stain_distance=distances)[downsamples > 0]
-        scan.probabilities = scan.probabilities[downsamples > 0]
+        if outputs:
+            scan.outputs = np.concatenate(outputs)[np.argsort(order)]
         return scan
+
+    def _apply(self, images: list[np.ndarray], downsample: int) -> np.ndarray:
+        if isinstance(self.scales.config, MilConfig):
+            return self.model.embed(images)
+        if isinstance(self.scales.config, DetectorConfig):
+            return self.model.predict(images, downsample, self.scales.sigma)
+        return self.model.predict(images)
 
     def _read_boxes(
         self, rows: pd.DataFrame, downsample: int | None, rejected: dict[str, str]

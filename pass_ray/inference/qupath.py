@@ -2,13 +2,15 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 import shapely
 
-from pass_ray.inference.colours import LESION, class_colours
+from pass_ray.inference.colours import LESION, Colour, class_colours
 from pass_ray.inference.slide_map import SUSPICIOUS, SlideMap
+from pass_ray.inference.tile_grid import TileGrid
 from pass_ray.io.names import TUMOR
 
 
@@ -16,7 +18,7 @@ def lesions_geojson(result: SlideMap, bounds: Sequence[int]) -> bytes:
     """An annotation for each lesion, of the class that most of it has."""
     features = []
     for lesion in result.lesions:
-        properties = _properties("annotation", lesion.name, LESION, {"score": lesion.score})
+        properties = _properties("annotation", {"score": lesion.score}, (lesion.name, LESION))
         features.append((_placed(lesion.outline, bounds), properties | {"score": lesion.score}))
     return _collection(features)
 
@@ -28,7 +30,7 @@ def classes_geojson(result: SlideMap, bounds: Sequence[int], mpp: float) -> byte
     for number, area in result.class_areas.items():
         measured = {"area mm^2": area.area * (mpp / 1000) ** 2}
         properties = _properties(
-            "annotation", class_name(result, number), colours[number], measured
+            "annotation", measured, (class_name(result, number), colours[number])
         )
         features.append((_placed(area, bounds), properties))
     return _collection(features)
@@ -37,21 +39,31 @@ def classes_geojson(result: SlideMap, bounds: Sequence[int], mpp: float) -> byte
 def tiles_geojson(result: SlideMap, bounds: Sequence[int]) -> bytes:
     """A tile object for each cell, whose measurements QuPath can colour at any zoom."""
     colours = class_colours(result.classes, result.positive)
-    grid = result.grid
+    kinds = {number: (class_name(result, number), colours[number]) for number in colours}
+    names = (f"P({name})" for name in result.classes)
+    measurements = dict(zip(names, result.probabilities.T, strict=True))
+    measurements["map probability"] = result.map_probability
+    classes = map(kinds.__getitem__, result.class_map.tolist())
+    return measured_tiles_geojson(result.grid, bounds, measurements, classes)
+
+
+def measured_tiles_geojson(
+    grid: TileGrid,
+    bounds: Sequence[int],
+    measurements: Mapping[str, np.ndarray],
+    classes: Iterable[tuple[str, Colour]] | None = None,
+) -> bytes:
+    """`tiles_geojson` for any `measurements`. `classes` gives each tile's name and colour."""
     edges = grid.origin - bounds[:2] + grid.step * np.stack([grid.cells, grid.cells + 1], 1)
-    names = [*(f"P({name})" for name in result.classes), "map probability"]
-    values = np.column_stack([result.probabilities, result.map_probability]).astype(float).round(4)
+    values = np.column_stack(list(measurements.values())).astype(float).round(4)
 
     def features() -> Iterable[tuple[dict[str, Any], dict[str, Any]]]:
         boxes = np.rint(edges).astype(int).reshape(-1, 4)
-        for box, number, measured in zip(boxes, result.class_map.tolist(), values, strict=True):
+        for box, measured, kind in zip(boxes, values, classes or repeat(None), strict=False):
             left, top, right, bottom = box.tolist()
             ring = [(left, top), (right, top), (right, bottom), (left, bottom), (left, top)]
-            measurements = dict(zip(names, measured.tolist(), strict=True))
-            yield (
-                {"type": "Polygon", "coordinates": [ring]},
-                _properties("tile", class_name(result, number), colours[number], measurements),
-            )
+            named = dict(zip(measurements, measured.tolist(), strict=True))
+            yield {"type": "Polygon", "coordinates": [ring]}, _properties("tile", named, kind)
 
     return _collection(features())
 
@@ -66,10 +78,14 @@ def _placed(area: shapely.Geometry, bounds: Sequence[int]) -> dict[str, Any]:
 
 
 def _properties(
-    kind: str, name: str, colour: Sequence[int], measurements: Mapping[str, float]
+    object_type: str, measurements: Mapping[str, float], kind: tuple[str, Colour] | None
 ) -> dict[str, Any]:
-    classification = {"name": "Tumor" if name == TUMOR else name, "color": colour}  # QuPath's own.
-    return {"objectType": kind, "classification": classification, "measurements": measurements}
+    properties: dict[str, Any] = {"objectType": object_type, "measurements": measurements}
+    if kind:
+        name, colour = kind
+        name = "Tumor" if name == TUMOR else name  # QuPath's own class.
+        properties["classification"] = {"name": name, "color": colour}
+    return properties
 
 
 def _collection(features: Iterable[tuple[dict[str, Any], dict[str, Any]]]) -> bytes:

@@ -14,7 +14,7 @@ from pass_ray.evaluation.summary import score_lines
 from pass_ray.inference.lesion_rule import can_calibrate, held_out_evidence
 from pass_ray.inference.plan import ScanPlan
 from pass_ray.inference.slide_metrics import score_cohort
-from pass_ray.inference.slide_summary import UNFAMILIAR, SlideSummary
+from pass_ray.inference.slide_summary import MAP_COLUMNS, UNFAMILIAR, SlideSummary
 from pass_ray.inference.truth import knows_its_groups, slides_seen
 from pass_ray.io.csv_files import write_csv
 from pass_ray.messages import counted, name_some, tally
@@ -55,7 +55,12 @@ def conclude_scan(
     for slide, was_seen in zip(slides, seen.tolist(), strict=True):
         slide.seen = was_seen
     slides.sort(key=lambda slide: 1 if slide.score is None else -slide.score)
-    _write_tables(run, slides)
+    table = pd.DataFrame([slide.row() for slide in slides])
+    if plan.classifies_slides:
+        table = table.drop(columns=list(MAP_COLUMNS))
+    else:
+        _write_map_tables(run, slides)
+    write_csv(run.path(SLIDES_FILE), table.convert_dtypes())
 
     statuses = dict(Counter(slide.status for slide in slides).most_common())
     tiles = sum(slide.tiles_read for slide in slides)
@@ -91,8 +96,7 @@ def conclude_scan(
     run.finish(counts, scanned.rejected, "\n".join(lines + notes))
 
 
-def _write_tables(run: Run, slides: Sequence[SlideSummary]) -> None:
-    write_csv(run.path(SLIDES_FILE), pd.DataFrame([each.row() for each in slides]).convert_dtypes())
+def _write_map_tables(run: Run, slides: Sequence[SlideSummary]) -> None:
     areas = []
     for slide in slides:
         tissue = sum(slide.areas_mm2.values()) + (slide.suspicious_area_mm2 or 0)
@@ -115,6 +119,10 @@ def _metric_lines(metrics: Mapping[str, Any], knows_groups: bool) -> list[str]:
     lines = []
     for title, scores in ((unseen, metrics), (seen, metrics.get("seen", {}))):
         found = [_score_line(scores, name) for name in _TITLES if name in scores]
+        if "slides" in scores:
+            found += score_lines({"Slides' classes": scores["slides"]}, "slide")
+            if left_out := scores["slides"]["not_assessed"]:
+                found.append(f"    Left out: {tally(left_out)}.")
         if "tiles" in scores:
             found += score_lines({"Each tile alone": scores["tiles"]}, "tile")
         lines += [title, *found] if found else []
@@ -138,7 +146,8 @@ def _notes(slides: Sequence[SlideSummary], plan: ScanPlan) -> list[str]:
             f"No call is made on {name_some(unfamiliar)}, whose stains are far from those that "
             "the model learned from."
         )
-    if not can_calibrate(held_out_evidence(plan.config.held_out, plan.positive)[0]):
+    normal, _ = held_out_evidence(plan.config.held_out, plan.positive)
+    if not (plan.classifies_slides or can_calibrate(normal)):
         notes.append(
             "The model has too few held-out scores to set a cut for slides, so large normal slides "
             "may often be flagged. Train it again, with validation rows."

@@ -24,6 +24,8 @@ def score_cohort(path: str, slides: Sequence[SlideSummary], plan: ScanPlan) -> d
 
     `path` is predictions.parquet. The result is empty if nothing can be scored.
     """
+    if plan.classifies_slides:
+        return _with_seen_apart(slides, lambda members: _score_classes(members, plan))
     total = sum(slide.tiles_read for slide in slides)
     if not total or all(slide.is_positive is None and not slide.has_outlines for slide in slides):
         return {}
@@ -31,8 +33,7 @@ def score_cohort(path: str, slides: Sequence[SlideSummary], plan: ScanPlan) -> d
     most = round(max(FALSE_POSITIVES_PER_SLIDE) * len(slides)) + 1
     false_positives = read_false_positives(path, most)
 
-    def score(seen: bool) -> dict[str, Any]:
-        members = [slide for slide in slides if slide.seen == seen]
+    def score(members: Sequence[SlideSummary]) -> dict[str, Any]:
         chosen = tiles["slide"].isin([slide.slide for slide in members]).to_numpy()
         scores = _Scores(members)
         scores.add_tiles(tiles[chosen], probabilities[chosen], plan, sampled=len(tiles) < total)
@@ -41,8 +42,26 @@ def score_cohort(path: str, slides: Sequence[SlideSummary], plan: ScanPlan) -> d
         scores.add_froc(false_positives)
         return scores.metrics
 
-    seen = score(True)
-    return score(False) | ({"seen": seen} if seen else {})
+    return _with_seen_apart(slides, score)
+
+
+def _with_seen_apart(
+    slides: Sequence[SlideSummary], score: Callable[[Sequence[SlideSummary]], dict[str, Any]]
+) -> dict[str, Any]:
+    seen = score([slide for slide in slides if slide.seen])
+    return score([slide for slide in slides if not slide.seen]) | ({"seen": seen} if seen else {})
+
+
+def _score_classes(slides: Sequence[SlideSummary], plan: ScanPlan) -> dict[str, Any]:
+    """For a model of whole slides."""
+    cohort = _Cohort.of(slides, lambda slide: slide.status if slide.call is None else "")
+    known = [(slide.true_class or slide.label, slide.group) for slide in cohort.counted]
+    rows = pd.DataFrame(known, columns=["label", "group"]).assign(split="slides")
+    probabilities = np.array([list(slide.probabilities.values()) for slide in cohort.counted])
+    metrics = evaluate_splits(rows, probabilities, plan.config.classes, plan.config.ordered)
+    if metrics:
+        metrics["slides"]["not_assessed"] = dict(cohort.left_out)
+    return metrics
 
 
 @dataclass(frozen=True)

@@ -81,6 +81,20 @@ def add_stains(summary: SlideSummary, tiles: pd.DataFrame) -> None:
         summary.call = summary.score = None
 
 
+@dataclass(frozen=True)
+class SlideInputs:
+    """What the tasks before the last have found of one slide."""
+
+    entry: SlideEntry
+    record: dict[str, Any]
+    """Its record of tiling."""
+    scanned: pa.Table
+    read_again: pa.Table
+    tissue: TissuePicture | None
+    """None if no tile was read."""
+    damaged: int
+
+
 @dataclass
 class SlideResultWriter:
     """Writes a slide's files under `out`, and gives a shard of its rows and its summary."""
@@ -88,20 +102,15 @@ class SlideResultWriter:
     plan: ScanPlan
     out: str
 
-    def __call__(
-        self,
-        entry: SlideEntry,
-        record: dict[str, Any],
-        scanned: ScannedSlide | None,
-        tissue: TissuePicture | None,
-        damaged: int,
-    ) -> Shard:
-        """`scanned` and `tissue` are None for a slide of which no tile was read."""
-        truth = SlideTruth.of(entry, record, self.plan)
-        summary = start_summary(record, truth, damaged)
-        summary.has_outlines = bool(entry.annotation)
+    def __call__(self, slide: SlideInputs) -> Shard:
+        record = slide.record
+        truth = SlideTruth.of(slide.entry, record, self.plan)
+        summary = start_summary(record, truth, slide.damaged)
+        summary.has_outlines = bool(slide.entry.annotation)
         shard = Shard()
-        if scanned and tissue:
+        if slide.tissue:
+            scanned = ScannedSlide.of(self.plan, slide.scanned, record)
+            scanned.update(slide.read_again)
             result = scanned.map()
             summary.add_map(result, scanned.rows, record["slide_mpp"])
             add_stains(summary, scanned.rows)
@@ -115,7 +124,7 @@ class SlideResultWriter:
                 false_positive=is_false,
             )
             shard.rows = prediction_table(rows, result.probabilities, result.classes, RESULT_SCHEMA)
-            files = SlideFiles(self.out, shard, summary, tissue, self.plan.describe())
+            files = SlideFiles(self.out, shard, summary, slide.tissue, self.plan.describe())
             files.write_map(result, scanned.rows, truth.lesions, record["scan"]["bounds"])
         elif truth.is_complete and summary.status != FAILED:
             summary.add_truth(None, truth.lesions, record["slide_mpp"])

@@ -41,9 +41,9 @@ def scan_tiles(
     if not plan.screen or plan.screen <= finest or tiles < FEWEST_TILES:
         return predictor(rows.assign(screen=np.nan, probe=False))
     scan = predictor(rows, plan.screen)
-    scan.rows = scan.rows.assign(screen=log_odds(scan.probabilities, plan.positive), probe=False)
+    scan.rows = scan.rows.assign(screen=log_odds(scan.outputs, plan.positive), probe=False)
     probes = predictor(scan.rows[is_probe(scan.rows.index.to_numpy(), tiles)])
-    scan.probabilities[scan.rows.index.get_indexer(probes.rows.index)] = probes.probabilities
+    scan.outputs[scan.rows.index.get_indexer(probes.rows.index)] = probes.outputs
     scan.rows.loc[probes.rows.index, ["downsample", "probe"]] = finest, True
     scan.rejected |= probes.rejected
     scan.counts.update(probes.counts)

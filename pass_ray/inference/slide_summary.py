@@ -13,7 +13,14 @@ from pass_ray.inference.slide_map import SUSPICIOUS, SlideMap
 FAILED = "failed"
 UNFAMILIAR = "unfamiliar"
 MOST_LISTED = 20
-_NESTED = ("areas_mm2", "listed", "hits", "tiling", "is_positive", "has_outlines", "call")
+MAP_COLUMNS = (
+    *("tumor_area_mm2", "largest_lesion_mm", "lesions", "suspicious_area_mm2", "suspicious_tiles"),
+    *("highest_probability", "dice", "lesion_dice"),
+)
+_NOT_COLUMNS = (
+    *("files", "tiling", "call", "is_positive", "has_outlines"),
+    *("areas_mm2", "listed", "probabilities", "true_class", "hits"),
+)
 
 
 @dataclass
@@ -52,17 +59,24 @@ class SlideSummary:
     areas_mm2: dict[str, float] = field(default_factory=dict)
     listed: list[dict[str, float]] = field(default_factory=list)
     """The `x`, `y` and `probability` of its most suspicious tiles."""
+    probabilities: dict[str, float] = field(default_factory=dict)
+    """Each class's, from a model of whole slides."""
+    true_class: str = ""
+    """Which of `probabilities` its label stands for, if any."""
     hits: list[float] | None = None
     """For the FROC, if all its lesions are known: the best score in each."""
 
     @property
     def is_wrong(self) -> bool:
+        if self.probabilities:
+            return self.call is not None and self.true_class not in ("", self.status)
         return None not in (self.call, self.is_positive) and self.call != self.is_positive
 
     def row(self) -> dict[str, Any]:
         """Its row of slides.csv."""
-        own = {name: value for name, value in asdict(self).items() if name not in _NESTED}
-        return own | own.pop("files") | self.tiling
+        own = {name: value for name, value in asdict(self).items() if name not in _NOT_COLUMNS}
+        probabilities = {f"P({name})": value for name, value in self.probabilities.items()}
+        return own | probabilities | self.files | self.tiling
 
     def add_map(self, result: SlideMap, tiles: pd.DataFrame, mpp: float) -> None:
         """`tiles` has each tile's `x` and `y`, and `mpp` is the slide's."""

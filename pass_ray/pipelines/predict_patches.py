@@ -18,6 +18,7 @@ from pass_ray.inference.truth import has_slide_label_only
 from pass_ray.io import storage
 from pass_ray.io.rows import is_box, is_centred, is_stitched
 from pass_ray.messages import counted, require, tally
+from pass_ray.models.model_config import MilConfig
 from pass_ray.models.model_files import MODEL_FOLDER, SavedModel
 from pass_ray.pipelines.predict_model import shared_predictor
 from pass_ray.pipelines.row_tasks import RowTask, row_tasks
@@ -49,6 +50,10 @@ def predict_patches(
     options: DeviceOptions,
 ) -> Result:
     """`predict`, for the model `saved` at the path `model`."""
+    require(
+        not isinstance(saved.config, MilConfig),
+        "A model from mil classifies whole slides, and these are patches. Give it the slides.",
+    )
     scales = Scales.of(saved.config, settings)
     require(
         not (settings.cascade or settings.annotations or settings.stride),
@@ -122,7 +127,7 @@ class _PatchPredictor:
             unscored = is_unscored(rows) & (rows["label"] != "")
             counts[reason] = int(unscored.sum())
             rows = rows.assign(label=rows["label"].mask(unscored, ""))
-        table = prediction_table(rows, scan.probabilities, self.predictor.scales.config.classes)
+        table = prediction_table(rows, scan.outputs, self.predictor.scales.config.classes)
         return Shard(table, scan.rejected, +counts)
 
 

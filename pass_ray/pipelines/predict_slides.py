@@ -1,13 +1,20 @@
 """`pass-ray predict` on slides: find tissue, scan it, and then map and draw each slide."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from pass_ray.data.predictions import PREDICTIONS_FILE
+from pass_ray.inference.attention_result import (
+    ATTENTION_SCHEMA,
+    EMBEDDED_SCHEMA,
+    AttentionResultWriter,
+)
 from pass_ray.inference.cascade import FEWEST_TILES
 from pass_ray.inference.plan import ScanPlan
 from pass_ray.inference.predictor import Predictor
 from pass_ray.inference.report import SCAN_OUTPUTS, conclude_scan
 from pass_ray.inference.slide_result import RESULT_SCHEMA, SlideResultWriter
+from pass_ray.inference.slide_scan import SCANNED_SCHEMA
 from pass_ray.io import storage
 from pass_ray.models.model_files import MODEL_FOLDER, SavedModel
 from pass_ray.pipelines.predict_model import shared_predictor
@@ -63,7 +70,8 @@ def predict_slides(
                     )
                     _scan(run, session, plan, predictor, pending, results)
             name = f"{storage.name(model)} (SHA-256 {saved.sha256[:8]})"
-            conclude_scan(run, plan, name, results, RESULT_SCHEMA)
+            schema = ATTENTION_SCHEMA if plan.classifies_slides else RESULT_SCHEMA
+            conclude_scan(run, plan, name, results, schema)
         return run.report(REPORT_FILE)
 
 
@@ -111,5 +119,10 @@ def _scan(
         gpu,
     )
 
-    finisher = SlideFinisher(SlideResultWriter(plan, run.staging), scanner.tiled, pictures)
+    finisher = SlideFinisher(
+        SlideResultWriter(plan, run.staging), SCANNED_SCHEMA, scanner.tiled, pictures
+    )
+    if plan.classifies_slides:
+        finisher.write = AttentionResultWriter(plan, run.staging, replace(predictor, device="cpu"))
+        finisher.schema = EMBEDDED_SCHEMA
     complete_shards(finisher, tasks, results, session, "Drawing")

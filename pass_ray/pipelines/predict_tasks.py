@@ -1,17 +1,20 @@
 """The tasks of `predict` on slides: tile one, scan its ranges, read some again, and finish it."""
 
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from pass_ray.data.predictions import prediction_table
+from pass_ray.inference.attention_result import embedded_table
 from pass_ray.inference.plan import ScanPlan
 from pass_ray.inference.predictor import Predictor, Scan
-from pass_ray.inference.slide_result import SlideResultWriter
+from pass_ray.inference.slide_result import SlideInputs
 from pass_ray.inference.slide_scan import SCANNED_SCHEMA, ScannedSlide, scan_tiles
 from pass_ray.inference.tissue_picture import TissuePicture
 from pass_ray.io import storage
@@ -100,7 +103,7 @@ class ReadAgainTask:
 
 @dataclass
 class TileScanner:
-    """Gives shards of `SCANNED_SCHEMA`."""
+    """Gives shards of `SCANNED_SCHEMA` or, for a model of whole slides, `EMBEDDED_SCHEMA`."""
 
     predictor: Predictor
     plan: ScanPlan
@@ -131,8 +134,10 @@ class TileScanner:
 
     def _as_shard(self, scan: Scan, started: float) -> Shard:
         scan.counts["milliseconds"] = round(1000 * (time.perf_counter() - started))
+        if self.plan.classifies_slides:
+            return Shard(embedded_table(scan), scan.rejected, scan.counts)
         classes = self.plan.config.classes
-        rows = prediction_table(scan.rows, scan.probabilities, classes, SCANNED_SCHEMA)
+        rows = prediction_table(scan.rows, scan.outputs, classes, SCANNED_SCHEMA)
         return Shard(rows, scan.rejected, scan.counts)
 
 
@@ -140,23 +145,21 @@ class TileScanner:
 class SlideFinisher:
     """Gives a slide's shard of the results, and writes its files."""
 
-    writer: SlideResultWriter
+    write: Callable[[SlideInputs], Shard]
+    schema: pa.Schema
+    """That of the scanned rows."""
     tiled: ShardStore
     pictures: TissuePictures
 
     def __call__(self, task: SlideTask) -> Shard:
         tiled = self.tiled.read_notes(task.key)
         record = tiled.records.pop()
-        scanned = task.scanned.gather(SCANNED_SCHEMA)
-        again = task.read_again.gather(SCANNED_SCHEMA)
-        slide = None
-        picture = None
-        if len(scanned.rows):
-            slide = ScannedSlide.of(self.writer.plan, scanned.rows, record)
-            slide.update(again.rows)
-            picture = self.pictures.read(record)
+        scanned = task.scanned.gather(self.schema)
+        again = task.read_again.gather(self.schema)
+        picture = self.pictures.read(record) if len(scanned.rows) else None
         damaged = len(scanned.rejected | again.rejected)
-        result = self.writer(task.entry, record, slide, picture, damaged)
+        slide = SlideInputs(task.entry, record, scanned.rows, again.rows, picture, damaged)
+        result = self.write(slide)
         for shard in (tiled, scanned, again):
             result.add_notes(shard)
         return result
