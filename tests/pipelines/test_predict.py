@@ -223,6 +223,39 @@ def test_the_cascade_reads_less_however_a_slide_is_shared_out(project, tmp_path,
     assert 0.45 < whole[1] < 0.65  # The screen is a quarter, and the probes a fifth.
 
 
+def test_a_mil_model_calls_slides_from_their_pixels_and_attends_to_the_lesion(project, tmp_path):
+    rows = pd.read_csv(project / "patches.csv")
+    normal, tumor = (
+        rows["path"][rows["label"] == label].to_numpy() for label in ("normal", "tumor")
+    )
+    bags = [[*normal[:36].reshape(6, 6)[n]] for n in range(6)]
+    bags += [[*normal[36:].reshape(6, 4)[n], *tumor[2 * n : 2 * n + 2]] for n in range(6)]
+    bagged = [
+        (path, f"bag{n}", ("normal", "tumor")[n > 5], 1) for n in range(12) for path in bags[n]
+    ]
+    pass_ray.features(
+        pd.DataFrame(bagged, columns=["path", "slide", "label", "mpp"]), tmp_path / "f"
+    )
+    pass_ray.train_mil(tmp_path / "f", tmp_path / "mil", pass_ray.MilSettings(folds=2))
+    pixels = mosaic(LESION)[:448, :640]
+    paths = [write_slide(tmp_path / "a.tif", pixels), write_slide(tmp_path / "b.tif", pixels[:128])]
+    slides = pd.DataFrame({"path": map(str, paths), "label": ["tumor", "normal"]})
+    pass_ray.predict(tmp_path / "mil", slides, tmp_path / "out")
+
+    found = pd.read_csv(tmp_path / "out/slides.csv", index_col="slide")
+    assert found["status"].to_dict() == {"a": "tumor", "b": "normal"}
+    images = pixels.reshape(7, SIDE, 10, SIDE, 3).swapaxes(1, 2).reshape(-1, SIDE, SIDE, 3)
+    expected = pass_ray.load_model(tmp_path / "mil").predict(images)
+    assert found.loc["a", ["P(normal)", "P(tumor)"]].tolist() == pytest.approx(expected, abs=1e-4)
+    tiles = pd.read_parquet(tmp_path / "out/predictions.parquet").query("slide == 'a'")
+    inside = shapely.contains_xy(LESION, tiles["x"] + 9, tiles["y"] + 9)
+    assert tiles["attention"][inside].min() > tiles["attention"][~inside].max()
+    assert read_json(tmp_path / "out/metrics.json")["slides"]["accuracy"] == 1
+    assert (tmp_path / "out/slides/a.html").read_text().count("% of attention") == 12
+    with pytest.raises(pass_ray.InputError, match="classifies whole slides"):
+        pass_ray.predict(tmp_path / "mil", project / "patches", tmp_path / "no")
+
+
 def test_a_damaged_or_newer_model_is_refused(project, tmp_path):
     stored = project / "model/model"
     config = read_json(stored / "model.json")
