@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import psutil
 from PIL import Image
 from skimage import data
@@ -94,7 +95,7 @@ def write_learnable(folder, counts):
 
 def write_cohort(folder, patients=8, each=4):
     """A table of learnable patches, with `each` of the classes a and b from every patient."""
-    write_learnable(folder, {label: patients * each for label in "ab"})
+    write_learnable(folder, dict.fromkeys("ab", patients * each))
     lines = [
         f"{label}/{index}.png,{label},patient{index % patients}"
         for label in "ab"
@@ -122,3 +123,10 @@ def free_port():
 def listening(port):
     with socket.socket() as client:
         return client.connect_ex(("127.0.0.1", port)) == 0
+
+
+def manifest_of(labels, groups="", splits="train"):
+    """Rows with no pixels."""
+    ids = [f"p{index:04d}" for index in range(len(labels))]
+    rows = pd.DataFrame({"id": ids, "path": ids, "label": labels, "group": groups, "split": splits})
+    return rows.astype("str").assign(target=pd.factorize(np.asarray(labels), sort=True)[0])

@@ -12,6 +12,8 @@ _DRAWS = 200
 _MANY_GROUPS = 10_000  # Among so many, any random choice suits every class.
 _LOST_CLASS_COST = 100  # Far above any other cost of a hold-out, which is at most 1.
 _MOST_UNITS = 2000  # scikit-learn's search takes time for each group, so more are bundled.
+_SEARCHED_ROWS = 10_000  # It sees the groups in proportion, however many rows there are.
+_SIZE_BLUR = 0.2
 
 
 def has_groups(rows: pd.DataFrame) -> bool:
@@ -34,8 +36,7 @@ def draw_held_out(rows: pd.DataFrame, fraction: float, rng: np.random.Generator)
     """
     units = split_units(rows)
     labels, names = rows["label"].factorize(sort=True)
-    counts = np.zeros((units.max() + 1, len(names)))
-    np.add.at(counts, (units, labels), 1)
+    counts = _counts(units, labels)
     scarce = names[(counts > 0).sum(0) < 2]
     unit = "group" if has_groups(rows) else "patch"
     require(
@@ -154,17 +155,27 @@ def _stratified_folds(
     from sklearn.model_selection import StratifiedGroupKFold  # A second to import.
 
     units = rng.permutation(units.max() + 1)[units] % _MOST_UNITS
-    if np.bincount(targets).max() < folds:
-        return units % folds
+    counts = _counts(units, targets)
+    if counts.sum(1).max() > 1:  # The search is greedy, so without a blur every shuffle is alike.
+        counts *= rng.lognormal(0, _SIZE_BLUR, (len(counts), 1))
+    counts *= _SEARCHED_ROWS / len(units)
+    cells = np.repeat(np.arange(counts.size), np.ceil(counts).astype(int).ravel())
+    searched_units, searched_targets = np.unravel_index(cells, counts.shape)
     splitter = StratifiedGroupKFold(folds, shuffle=True, random_state=int(rng.integers(2**32)))
-    numbers = np.zeros(len(units), np.int64)
+    numbers = np.zeros(len(counts), np.int64)
     with warnings.catch_warnings(action="ignore"):  # About classes with few rows.
-        for fold, (_, held) in enumerate(splitter.split(targets, targets, units)):
-            numbers[held] = fold
+        for fold, (_, held) in enumerate(splitter.split(cells, searched_targets, searched_units)):
+            numbers[searched_units[held]] = fold
     for fold in np.setdiff1d(np.arange(folds), numbers):  # It may leave a fold empty.
-        fullest = pd.Series(units).groupby(numbers).nunique().idxmax()
-        numbers[units == units[numbers == fullest].min()] = fold
-    return numbers
+        numbers[np.argmax(numbers == np.bincount(numbers).argmax())] = fold
+    return numbers[units]
+
+
+def _counts(units: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """The rows of each unit and class, as floats."""
+    shape = (units.max() + 1, targets.max() + 1)
+    cells = np.ravel_multi_index((units, targets), shape)
+    return np.bincount(cells, minlength=shape[0] * shape[1]).reshape(shape).astype(float)
 
 
 def duplicates_of_held_out(digests: pd.Series, is_training: np.ndarray | pd.Series) -> np.ndarray:

@@ -1,5 +1,6 @@
+from functools import partial
+
 import numpy as np
-import pandas as pd
 import pytest
 import safetensors.torch
 import timm
@@ -8,32 +9,27 @@ import torch
 from pass_ray import InputError, TrainSettings
 from pass_ray.models.backbone import build
 from pass_ray.models.backbone_names import resolve_backbone
+from pass_ray.training.added_rows import added_rows
 from pass_ray.training.autocast import training_dtype
 from pass_ray.training.history import best_epoch
-from pass_ray.training.loader import FRESH, TrainingBatches
+from pass_ray.training.loader import TrainingBatches
 from pass_ray.training.recipes import RECIPES, warm_restarts
 from pass_ray.training.trainer import Trainer
-from tests.making import crop
+from tests.making import crop, manifest_of
 
-ROWS = pd.DataFrame(
-    {
-        "id": list("abcdefghijk"),
-        "target": np.arange(11) % 2,
-        "slot": range(11),
-        "extra": False,
-        "group": "",
-    }
-)
+ROWS = manifest_of(list("abababababa")).assign(index=range(11))
 
 
-def batches_for(settings, rows=ROWS):
-    return TrainingBatches(rows, lambda slot: crop(slot, 32), RECIPES[settings.recipe], settings)
+def batches_for(settings, rows=ROWS, steps=3):
+    added = added_rows(rows, rows[:0], rows, settings)
+    recipe = RECIPES[settings.recipe]
+    return TrainingBatches(rows, added, lambda index: crop(index, 32), recipe, settings, steps)
 
 
-def learner_for(settings):
+def trainer_for(settings, compile_model=False):
     torch.manual_seed(0)
     network = build(resolve_backbone("test_resnet"), 2, (32, 32))
-    return Trainer(network, RECIPES[settings.recipe], settings, torch.device("cpu"))
+    return Trainer(network, RECIPES[settings.recipe], settings, torch.device("cpu"), compile_model)
 
 
 def test_the_papers_schedule_is_torchs():
@@ -47,12 +43,11 @@ def test_the_papers_schedule_is_torchs():
 
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_batches_differ_by_epoch_and_not_by_workers_or_rerun(recipe):
-    settings = TrainSettings(batch_size=4, recipe=recipe, method="slic", parts=2)
-    rows = pd.concat([ROWS, ROWS[:4].assign(id=list("wxyz"), slot=FRESH, extra=True)])
+    settings = TrainSettings(batch_size=4, recipe=recipe, method="slic", parts=2, per_class=2)
 
     def seen(epoch, workers):
         shares = [
-            batches_for(settings, rows).epoch(epoch, rank, workers, workers)
+            batches_for(settings, steps=4).epoch(epoch, rank, workers, workers)
             for rank in range(workers)
         ]
         return sorted(
@@ -64,24 +59,50 @@ def test_batches_differ_by_epoch_and_not_by_workers_or_rerun(recipe):
     assert len(set(seen(0, 2)) & set(seen(1, 2))) <= 2  # A plain flip may recur.
 
 
-def test_a_restored_learner_goes_on_exactly():
+def test_a_restored_trainer_goes_on_exactly():
     settings = TrainSettings(batch_size=4, learning_rate=0.01)
-    unbroken, resumed, batches = learner_for(settings), learner_for(settings), batches_for(settings)
+    unbroken, resumed, batches = trainer_for(settings), trainer_for(settings), batches_for(settings)
     unbroken.record({"balanced_accuracy": 0.9, "loss": unbroken.train_epoch(batches)})
     resumed.restore(unbroken.checkpoint())
     first = unbroken.best
-    for learner in (unbroken, resumed):
-        learner.record({"balanced_accuracy": 0.9, "loss": learner.train_epoch(batches)})
+    for trainer in (unbroken, resumed):
+        trainer.record({"balanced_accuracy": 0.9, "loss": trainer.train_epoch(batches)})
     assert resumed.history == unbroken.history
     torch.testing.assert_close(resumed.network.state_dict(), unbroken.network.state_dict())
     torch.testing.assert_close(resumed.best, first)
+
+
+def test_rare_classes_fill_half_of_a_balanced_epoch_and_no_row_repeats_early():
+    rows = manifest_of(["a"] * 18 + ["b"] * 2).assign(index=range(20))
+    for recipe, expected in (("robust", [20, 20]), ("paper", [36, 4])):
+        batches = batches_for(TrainSettings(batch_size=4, recipe=recipe), rows, steps=10)
+        met = np.bincount(np.concatenate([targets for _, targets in batches.epoch(0)]))
+        assert met.tolist() == expected
+        frequencies = batches.class_frequencies(2)
+        assert met / met.sum() == pytest.approx(frequencies / frequencies.sum())
+
+
+def test_a_compiled_network_learns_the_same_and_saves_under_the_same_names(monkeypatch):
+    graphs = []
+
+    def backend(graph, inputs):  # Stands in for the C++ compiler, which takes minutes.
+        graphs.append(graph)
+        return graph.forward
+
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
+    settings = TrainSettings(batch_size=4)
+    plain, compiled = trainer_for(settings), trainer_for(settings, compile_model=True)
+    for trainer in (plain, compiled):
+        trainer.record({"loss": trainer.train_epoch(batches_for(settings))})
+    assert graphs
+    torch.testing.assert_close(compiled.best, plain.best)
 
 
 def test_each_control_changes_what_is_learned():
     losses = set()
     for method in ("oversample", "cutmix", "mixup", "cutout"):
         settings = TrainSettings(batch_size=2, learning_rate=0.01, method=method)
-        losses.add(learner_for(settings).train_epoch(batches_for(settings)))
+        losses.add(trainer_for(settings).train_epoch(batches_for(settings, steps=6)))
     assert len(losses) == 4
     assert np.isfinite(list(losses)).all()
 
@@ -103,12 +124,12 @@ def test_resnet50_means_the_classic_weights_and_a_vit_takes_any_size():
 
 
 def test_the_first_epoch_with_the_best_balanced_accuracy_is_kept():
-    learner = learner_for(TrainSettings())
+    trainer = trainer_for(TrainSettings())
     for epoch, (balanced, f1) in enumerate([(0.5, 0.99), (0.9, 0.9), (0.9, 0.95), (0.8, 1)], 1):
-        torch.nn.init.constant_(learner.network.backbone.fc.bias, epoch)
-        learner.record({"balanced_accuracy": balanced, "weighted_f1": f1})
-    assert best_epoch(learner.history) == 2
-    assert learner.best["backbone.fc.bias"].tolist() == [2, 2]
+        torch.nn.init.constant_(trainer.network.backbone.fc.bias, epoch)
+        trainer.record({"balanced_accuracy": balanced, "weighted_f1": f1})
+    assert best_epoch(trainer.history) == 2
+    assert trainer.best["backbone.fc.bias"].tolist() == [2, 2]
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,6 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import torch
 from torch import distributed, multiprocessing, nn
 
@@ -15,10 +14,11 @@ from pass_ray.training.loader import TrainingBatches
 from pass_ray.training.recipes import Recipe, warm_restarts
 from pass_ray.training.shared_batch_norm import share_batch_statistics
 from pass_ray.training.trainer import Trainer
+from tests.making import manifest_of
 
 BATCH = 7  # Three workers get 3, 2 and 2 rows.
 PIXELS = np.random.default_rng(0).integers(256, size=(4 * BATCH, 32, 32, 3), dtype=np.uint8)
-ROWS = pd.DataFrame({"id": range(len(PIXELS)), "slot": range(len(PIXELS))}).eval("target = id % 2")
+ROWS = manifest_of(list("ab" * 2 * BATCH)).assign(index=range(len(PIXELS)))
 TRAININGS = {
     "efficientnet": ("test_efficientnet", "none"),
     "resnet": ("test_resnet", "none"),
@@ -36,10 +36,11 @@ def train(backbone, method):
     nn.init.normal_(network.backbone.get_classifier().weight, std=0.1)
     recipe = Recipe(lambda image, _: image, 1e-4, warm_restarts)
     settings = TrainSettings(batch_size=BATCH, method=method)
-    learner = Trainer(network, recipe, settings, torch.device("cpu"))
+    trainer = Trainer(network, recipe, settings, torch.device("cpu"))
     outputs = []
     network.backbone.register_forward_hook(lambda *call: outputs.append(call[-1].detach()))
-    loss = learner.train_epoch(TrainingBatches(ROWS, PIXELS.__getitem__, recipe, settings))
+    batches = TrainingBatches(ROWS, ROWS[:0], PIXELS.__getitem__, recipe, settings, 4)
+    loss = trainer.train_epoch(batches)
     last_step = outputs[-1]
     return {
         "loss": loss,
