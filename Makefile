@@ -4,7 +4,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet
 
-.PHONY: demo test lint package benchmark
+.PHONY: demo test lint package benchmark gpu-check pins
 
 demo: .venv/base.installed
 	$(RUN) $(BIN)/pass-ray demo demo-output
@@ -30,6 +30,13 @@ package: .venv/dev.installed
 benchmark: .venv/dev.installed .venv-peers/installed .venv-tiler/installed
 	$(BIN)/hf download --quiet timm/vit_small_patch16_224.dino model.safetensors
 	$(RUN) $(BIN)/python -m benchmarks $(ONLY)
+
+# With any Python that has torch, timm and our other libraries. It needs no Ray.
+gpu-check:
+	$(RUN) $(PYTHON) -m benchmarks.gpu_check
+
+pins: .venv/dev.installed
+	$(BIN)/pip list --format=freeze --exclude pass-ray --exclude pip > cluster/constraints.txt
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
