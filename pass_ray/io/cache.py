@@ -48,8 +48,13 @@ def kept_file(name: str, suffix: str, size: int, write: Callable[[str], None]) -
     return str(kept)
 
 
+def cache_limit() -> float:
+    """The most bytes that the cache keeps on this node."""
+    return float(os.environ.get("PASS_RAY_CACHE_GB", "20")) * 1e9
+
+
 def _make_room(folder: Path, needed: int) -> None:
-    limit = float(os.environ.get("PASS_RAY_CACHE_GB", "20")) * 1e9
+    limit = cache_limit()
     listed = storage.list_files(str(folder), recursive=False)
     files = [file for name, file in listed.items() if _OWN_FILE.fullmatch(name)]
     used = sum(file.size for file in files)

@@ -100,13 +100,31 @@ def _in_warm_worker(key: TrialKey, runner: TrialRunner, tag: str) -> None:
         raise
 
 
+class _EarlyStopping(ASHAScheduler):
+    """ASHA that remembers which trials it has `stopped`."""
+
+    def __init__(self, epochs: int) -> None:
+        super().__init__("epoch", _ASHA_SCORE, "max", epochs + 1, max(1, epochs // 4), 2)
+        self.stopped: set[str] = set()
+
+    def on_trial_result(self, tune_controller: Any, trial: Any, result: dict) -> str:
+        decision = super().on_trial_result(tune_controller, trial, result)
+        if decision == self.STOP:
+            self.stopped.add(trial.trial_id)
+        return decision
+
+
 class _Watcher(tune.Callback):
     """Records on the driver how each trial ended, and how long it took all told."""
 
     def __init__(
-        self, files_of: Callable[[TrialKey], TrialFiles], ended: Callable[[TrialKey], None]
+        self,
+        files_of: Callable[[TrialKey], TrialFiles],
+        stopped: set[str],
+        ended: Callable[[TrialKey], None],
     ) -> None:
         self._files_of = files_of
+        self._stopped = stopped
         self._ended = ended
         self._started: dict[str, float] = {}
 
@@ -115,17 +133,17 @@ class _Watcher(tune.Callback):
         _announce_to_tensorboard(trial)
 
     def on_trial_complete(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
-        self._end(trial, Outcome("stopped"))
+        self._end(trial, Outcome("stopped") if trial.trial_id in self._stopped else None)
 
     def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
         cause = str(trial.get_pickled_error() or trial.get_error()).strip().splitlines()[-3:]
         self._end(trial, Outcome("failed", error=" ".join(cause), retry=True))
 
-    def _end(self, trial: Any, otherwise: Outcome) -> None:
+    def _end(self, trial: Any, unfinished: Outcome | None) -> None:
         key = TrialKey(**trial.config)
         files = self._files_of(key)
         total = time.monotonic() - self._started.get(trial.trial_id, time.monotonic())
-        files.end(replace(files.outcome() or otherwise, total_seconds=total))
+        files.end(replace(unfinished or files.awaited_outcome(), total_seconds=total))
         self._ended(key)
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
@@ -158,8 +176,7 @@ def run_trials(
     for key in keys:
         storage.remove(runner.files_of(key).outcome_file)
     points = list(map(asdict, keys))
-    epochs = runner.plan.settings.epochs
-    asha = ASHAScheduler("epoch", _ASHA_SCORE, "max", epochs + 1, max(1, epochs // 4), 2)
+    asha = _EarlyStopping(runner.plan.settings.epochs)
     tag = f"Trial_{uuid.uuid4().hex[:8]}"
     trainable = tune.with_parameters(_trainable, runner=runner, tag=tag)
     system, folder = storage.locate(logs)
@@ -187,7 +204,7 @@ def run_trials(
             name=storage.name(folder),
             storage_path=storage.parent(folder),
             storage_filesystem=system,
-            callbacks=[_Watcher(runner.files_of, ended)],
+            callbacks=[_Watcher(runner.files_of, asha.stopped, ended)],
             failure_config=tune.FailureConfig(max_failures=1),
             verbose=0,
         ),

@@ -130,6 +130,8 @@ def _fit_heads(plan: TrialPlan, trials: Trials, session: Session, options: Train
     with closing(map_tasks(fitter, waiting, session, "Fitting", gpu)) as done:
         for _ in done:
             pass
+    for files in trials.values():
+        files.awaited_outcome()
 
 
 def _fine_tune(plan: TrialPlan, trials: Trials, run: Run, options: TrainOptions) -> None:
@@ -153,11 +155,9 @@ def _fine_tune(plan: TrialPlan, trials: Trials, run: Run, options: TrainOptions)
                 reporting_to(lambda scores: advance(epoch_status(scores))) as callback,
             ):
                 fit(trial, placement, options.compile, [callback])
-        outcome = files.outcome()
-        assert outcome
-        if outcome.error:
+        if error := files.awaited_outcome().error:
             write_json(run.path(HISTORY_FILE), read_json(files.history))
-            run.fail(outcome.error, HISTORY_FILE)
+            run.fail(error, HISTORY_FILE)
 
 
 def _conclude(run: Run, plan: TrialPlan, trials: Trials, preparation: Preparation) -> None:

@@ -13,17 +13,17 @@ from pass_ray.data.donors import require_room
 from pass_ray.data.patches import PIXEL_COLUMNS, pixel_digest, read_rows
 from pass_ray.io import storage
 from pass_ray.io.names import file_name
-from pass_ray.io.rows import row_batches
+from pass_ray.io.rows import is_box, row_batches
 from pass_ray.messages import require_extra, say
 from pass_ray.models.appearance import Appearance
 from pass_ray.models.backbone_spec import BackboneSpec
 from pass_ray.models.stored_features import FeatureStore
 from pass_ray.models.weight_files import network_files, network_stamp
 from pass_ray.pipelines.features_extraction import Extraction
+from pass_ray.pipelines.slide_stages import complete_by_slide
 from pass_ray.runs.fingerprints import Inputs
 from pass_ray.runs.run_folder import Run
 from pass_ray.runs.shards import Shard, numbered
-from pass_ray.runtime.actor_pool import complete_shards
 from pass_ray.runtime.estimates import require_disk
 from pass_ray.runtime.job_paths import Data, input_data, paths_of
 from pass_ray.runtime.session import Session
@@ -128,7 +128,7 @@ class Preparation:
         if self._backbones and not storage.exists(_folder(run, "patches")):
             require_disk(
                 run.work,
-                3 * data.size[0] * data.size[1] * len(self._wanted),
+                self._patches(run).patch_bytes * len(self._wanted),
                 "The decoded patches",
                 "Lower --size or --train-per-class, tile with --max-per-class, or use "
                 "--recipe frozen.",
@@ -160,16 +160,28 @@ class Preparation:
             say(note)
         return plan
 
+    def _patches(self, run: Run) -> PatchStore:
+        return PatchStore(_folder(run, "patches"), self._data.size, len(self._wanted))
+
     def _decode(self, run: Run, session: Session) -> Decoded:
-        patches = PatchStore(_folder(run, "patches"), self._data.size)
+        patches = self._patches(run)
         rows = self._wanted[[name for name in ("id", *PIXEL_COLUMNS) if name in self._wanted]]
-        tasks = numbered(list(enumerate(row_batches(rows, patches.block_rows))))
+        by_slide = rows.groupby(rows["path"].where(is_box(rows), ""), sort=False)
+        blocks = [some for _, same in by_slide for some in row_batches(same, patches.block_rows)]
+        tasks = numbered(list(enumerate(blocks)))
         shards = run.shards("decoded", list(tasks))
-        decoded = complete_shards(_Decoder(patches), tasks, shards, session, "Decoding")
+        decoded = complete_by_slide(
+            _Decoder(patches), tasks, _slide_of, shards, session, "Decoding"
+        )
         gathered = decoded.gather(_FOUND)
         self.rejected |= gathered.rejected
         backbones = {name: (spec, self._weights[name]) for name, spec in self._backbones.items()}
         return Decoded(gathered.rows.to_pandas(), patches, backbones)
+
+
+def _slide_of(task: tuple[int, pd.DataFrame]) -> str | None:
+    _, rows = task
+    return rows["path"].iloc[0] if is_box(rows).any() else None
 
 
 def _folder(run: Run, name: str) -> str:

@@ -5,6 +5,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -31,7 +32,8 @@ from pass_ray.training.recipes import RECIPES
 from pass_ray.training.trainer import Trainer
 from pass_ray.training.trial import Outcome, TrialSpec
 
-_ROWS_AT_ONCE = 128
+_ROWS_AT_ONCE = 64
+_REQUESTS_AT_ONCE = 32  # Each waits for object storage, and needs no CPU.
 # In a batch for inference: what stays in a CPU's cache, and what fills a GPU.
 _PIXELS_ON_A_CPU = 1 << 18
 _PIXELS_ON_A_GPU = 1 << 24
@@ -56,11 +58,15 @@ def train_loop(
     point = OperatingPoint.undoing(batches.class_frequencies(len(trial.config.classes)))
     model = CnnModel(_forward(trainer.network), replace(trial.config, operating_point=point))
     validation = trial.rows.held_out[trial.rows.held_out["split"] == VALIDATION]
+    readers = threads if device.type == "cuda" else 1
+    if trial.patches.is_streamed:
+        readers = _REQUESTS_AT_ONCE
+    for_all = partial(_on_all_workers, read=read, readers=readers, trainer=trainer)
     best_logits = None
     while len(trainer.history) < (trial.choices.epoch if trial.choices else settings.epochs):
         epoch_started = time.monotonic()
-        loss = trainer.train_epoch(batches, threads if device.type == "cuda" else 1)
-        logits = _on_all_workers(model.logits, validation, read, trainer)
+        loss = trainer.train_epoch(batches, readers)
+        logits = for_all(model.logits, validation)
         trial.require_out()
         if not (math.isfinite(loss) and np.isfinite(logits).all()):
             if trainer.rank == 0:
@@ -80,7 +86,7 @@ def train_loop(
 
     if best_logits is None:  # The best epoch came before this process resumed.
         trainer.network.load_state_dict(trainer.best)
-        best_logits = _on_all_workers(model.logits, validation, read, trainer)
+        best_logits = for_all(model.logits, validation)
     config = _calibrated(trial, model.config, validation, best_logits)
     with tempfile.TemporaryDirectory() as scratch:
         # Other workers reload a copy of their own, since shared storage may show a new file late.
@@ -92,7 +98,7 @@ def train_loop(
     reloaded = CnnModel(
         _forward(saved_network(saved.config, saved.weights).network.to(device)), saved.config
     )
-    probabilities = _on_all_workers(reloaded.predict, trial.rows.held_out, read, trainer)
+    probabilities = for_all(reloaded.predict, trial.rows.held_out)
     if trainer.rank == 0:
         trial.require_out()
         write_json(files.history, trainer.history)
@@ -164,12 +170,13 @@ def _on_all_workers(
     function: Callable[[Sequence[np.ndarray]], np.ndarray],
     rows: pd.DataFrame,
     read: Callable[[int], np.ndarray],
+    readers: int,
     trainer: Trainer,
 ) -> np.ndarray:
     """`function` of every row's pixels. Each worker computes some, and gets all."""
     mine = np.array_split(rows["index"].to_numpy(), trainer.workers)[trainer.rank]
     chunks = np.array_split(mine, len(mine) // _ROWS_AT_ONCE + 1)
-    images = prefetched(lambda indices: [read(index) for index in indices], chunks, 1)
+    images = prefetched(lambda indices: [read(index) for index in indices], chunks, readers)
     results: list[Any] = [np.concatenate(list(map(function, images)))] * trainer.workers
     if trainer.workers > 1:
         distributed.all_gather_object(results, results[trainer.rank])

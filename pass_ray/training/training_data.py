@@ -7,16 +7,19 @@ import pandas as pd
 
 from pass_ray.data.manifest import load_manifest, refuse_leaks
 from pass_ray.data.scale import commonest_size, field_width, working_size
+from pass_ray.data.tile_index import read_tile_index
 from pass_ray.evaluation.classes import class_map
 from pass_ray.io.images import Size
 from pass_ray.io.names import TRAIN
 from pass_ray.io.rows import is_stitched, places
+from pass_ray.kernels.seeds import generator
 from pass_ray.messages import counted, require, say
 from pass_ray.runs.record import read_record
 from pass_ray.settings import SynthSettings
 from pass_ray.settings.train import LearningSettings
 
 _LARGEST_DEFAULT_SIDE = 512  # The stitching paper's.
+MOST_ROWS = 1_000_000  # Tiles whose rows fit in a driver of 2 GB.
 _SMALLEST_SIDE = 32  # A CNN halves its input five times.
 
 
@@ -39,7 +42,7 @@ def read_labelled_rows(
     data: Sequence[str | pd.DataFrame], settings: LearningSettings
 ) -> pd.DataFrame:
     """One manifest of every DATA's labelled rows. Raises InputError for a leak, or if none is."""
-    rows = _combine([_with_method(load_manifest(source, settings), source) for source in data])
+    rows = _combine([_with_method(_load(source, settings), source) for source in data])
     if unlabelled := (rows["label"] == "").sum():
         say(f"Left out {counted(unlabelled, 'row')} with no label.")
     rows = rows[rows["label"] != ""]
@@ -76,6 +79,23 @@ def training_data(
     )
     field = field_width(originals, native[0], settings.mpp)
     return TrainingData(originals, rows[stitched], classes, ordered, size, native, field)
+
+
+def _load(source: str | pd.DataFrame, settings: LearningSettings) -> pd.DataFrame:
+    """DATA's manifest or, of a cohort too large to hold, an even sample of its labelled tiles."""
+    index = read_tile_index(source, settings)
+    if not index or index.slides["tiles"].sum() <= MOST_ROWS:
+        return load_manifest(source, settings)
+    labelled = index.counts.drop(columns="", errors="ignore")
+    splits = index.slides["split"].unique()
+    each = MOST_ROWS // max(1, len(splits) * labelled.shape[1])
+    rows = index.sample(dict.fromkeys(splits, each), generator(settings.seed, "tiles"))
+    rows = rows[rows["label"] != ""]
+    say(
+        f"Using {len(rows):,} of {counted(int(labelled.sum().sum()), 'labelled tile')}: at most "
+        f"{each:,} of each class in each split, drawn by the seed. `predict` scores every tile."
+    )
+    return rows
 
 
 def _with_method(rows: pd.DataFrame, source: str | pd.DataFrame) -> pd.DataFrame:

@@ -1,5 +1,6 @@
 """One model's training: what sets it apart, what a worker is told, and the files that it leaves."""
 
+import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, fields
 from typing import Literal, Protocol
@@ -13,6 +14,7 @@ from pass_ray.evaluation.held_out import HeldOutScores
 from pass_ray.evaluation.operating_point import OperatingPoint
 from pass_ray.io import storage
 from pass_ray.io.names import file_name
+from pass_ray.messages import JobError
 from pass_ray.models.model_config import CnnConfig, FrozenConfig
 from pass_ray.models.model_files import MODEL_FOLDER
 from pass_ray.runs.record import read_json, write_json
@@ -20,6 +22,7 @@ from pass_ray.settings.train import STITCHING, LearningSettings, TrainSettings
 from pass_ray.training.patch_store import PatchStore
 
 HISTORY_FILE = "history.json"
+_STORAGE_LAG_SECONDS = 90
 
 
 @dataclass(frozen=True)
@@ -120,6 +123,15 @@ class TrialFiles:
         if point := stored["operating_point"]:
             stored["operating_point"] = OperatingPoint(point["scale"], tuple(point["offsets"]))
         return Outcome(**stored)
+
+    def awaited_outcome(self) -> Outcome:
+        """The outcome that a worker is known to have written. NFS may show a new file late."""
+        deadline = time.monotonic() + _STORAGE_LAG_SECONDS
+        while not (outcome := self.outcome()):
+            if time.monotonic() > deadline:
+                raise JobError(f"A worker wrote {self.outcome_file}, but this node can't see it.")
+            time.sleep(0.5)
+        return outcome
 
     def is_waiting(self) -> bool:
         """Whether it has yet to end, or is worth trying again."""

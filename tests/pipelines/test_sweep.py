@@ -63,23 +63,25 @@ def test_a_sweep_resumes_after_ctrl_c_and_outlives_a_trial_that_fails(command, t
     assert b"parts" in b"".join(events.PluginTagToContent("hparams").values())
 
 
-def test_patients_rotate_weak_trials_stop_and_the_best_setting_is_refitted(command, tmp_path):
+def test_weak_trials_stop_and_the_best_setting_is_refitted_after_its_folds(command, tmp_path):
     table, out = write_cohort(tmp_path / "data", patients=12), tmp_path / "out"
+    rows = pd.read_csv(table)
+    rows.loc[::7, "label"] = rows["label"][::7].map({"a": "b", "b": "a"})  # So that scores differ.
+    rows.to_csv(table, index=False)
     flags = ["--recipe", "robust", "frozen", "--encoder-size", 32, "--method", "none", "rec"]
-    flags += ["--parts", 2, "--per-class", 2, "--train-groups", 2, 5, "--seeds", 3]
-    flags += ["--epochs", 4, "--steps", 2, "--early-stopping"]
+    flags += ["--parts", 2, "--per-class", 2, "--train-groups", 4, 2, "--seeds", 1, "--folds", 2]
+    flags += ["--epochs", 4, "--steps", 10, "--early-stopping"]
     done = command("sweep", table, out, *TINY_TRAINING, *flags)
     assert done.status == 0, done.text
     assert "With 2 training groups: Stitching" in done.text
     results = pd.read_csv(out / "results.csv")
-    assert len(results) == 24
-    assert (results["fold"] == results["seed"]).all()
+    assert len(results) == 16
     stopped = results[results["status"] == "stopped"]
     assert set(stopped["recipe"]) == {"robust"}
     assert stopped["validation_balanced_accuracy"].isna().all()
-    tested = pd.concat(map(pd.read_parquet, out.glob("trials/*frozen-none-groups2-*/*.parquet")))
-    tested = tested[tested["split"] == "cross-validation"]
+    tested = pd.read_parquet(out / "predictions.parquet")
     assert len(tested) == tested["id"].nunique() == 96
+    assert json.loads((out / "metrics.json").read_text())["cross-validation"]["groups"] == 12
     best = json.loads((out / "best.json").read_text())
     assert best["fold"] is None
     assert len(pass_ray.load_model(out).config.seen.hashes) == best["train_groups"]
