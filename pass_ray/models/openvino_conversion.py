@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 import torch
+from timm.models.vision_transformer import Block, VisionTransformer
 
 from pass_ray.io.images import Size
 from pass_ray.models.backbone import Network
@@ -45,9 +46,38 @@ def write_conversion(network: Network, size: Size, batch: int, int8: bool, path:
 
 def _converted(network: Network, size: Size, batch: int) -> Any:
     example = torch.zeros(batch, size[1], size[0], 3)
-    return import_quietly("openvino").convert_model(
-        network, example_input=example, input=list(example.shape)
-    )
+    with _class_token_alone_at_last(network.backbone):
+        return import_quietly("openvino").convert_model(
+            network, example_input=example, input=list(example.shape)
+        )
+
+
+class _ClassTokenBlock(torch.nn.Module):
+    """A ViT's last block, without the perceptron on the tokens that nothing will read."""
+
+    def __init__(self, block: Block) -> None:
+        super().__init__()
+        self.block = block
+
+    def forward(self, tokens: torch.Tensor) -> torch.Tensor:
+        block = self.block
+        token = tokens[:, :1] + block.ls1(block.attn(block.norm1(tokens))[:, :1])
+        return token + block.ls2(block.mlp(block.norm2(token)))
+
+
+@contextmanager
+def _class_token_alone_at_last(model: Any) -> Iterator[None]:
+    """This spares a twentieth of a ViT of 12 blocks, whose speed the multiplications bound."""
+    is_plain = type(model) is VisionTransformer and type(model.blocks[-1]) is Block
+    if not (is_plain and model.global_pool == "token"):
+        yield
+        return
+    last = model.blocks[-1]
+    model.blocks[-1] = _ClassTokenBlock(last)
+    try:
+        yield
+    finally:
+        model.blocks[-1] = last
 
 
 def _quantised(model: Any, network: Network, size: Size, batch: int) -> Any:

@@ -101,7 +101,10 @@ def test_private_in_a_program_that_imported_ray_first(audited, patches):
         "before = dict(os.environ)\n"
         "with runtime.connect(pass_ray.RunOptions()):\n"
         "    assert ray.nodes()[0]['NodeManagerAddress'] == '127.0.0.1'\n"
-        "assert os.environ['HOME'] == before['HOME'] and not ray.is_initialized()"
+        "assert os.environ['HOME'] == before['HOME'] and not ray.is_initialized()\n"
+        "from pass_ray.pipelines.stages import read_patches\n"
+        f"assert read_patches({str(patches)!r}).count() == 12\n"
+        "assert ray.nodes()[0]['NodeManagerAddress'] == '127.0.0.1'"
     )
     subprocess.run([sys.executable, "-c", program], env=audited, check=True)
     assert blocked(audited) == []
