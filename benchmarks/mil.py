@@ -53,8 +53,10 @@ class Bags:
 def ours(bags, folds, targets, **settings):
     """What the peer's script gives, and the control's scores."""
     slides = [
-        TrainingSlide(tiles, np.arange(len(tiles.corners)), len(tiles.corners), None, target)
-        for tiles, target in zip(bags.tiles, targets, strict=True)
+        TrainingSlide(tiles, np.arange(count), count, tiles.features.mean(0), None, target)
+        for tiles, count, target in zip(
+            bags.tiles, np.bincount(bags.bag_of_tile), targets, strict=True
+        )
     ]
     found = {name: [None] * len(folds) for name in ("bags", "tiles", "control")}
     started = time.process_time()
@@ -67,7 +69,7 @@ def ours(bags, folds, targets, **settings):
             scores = fit.classifier.score(points)
             found["bags"][bag] = scores.probabilities[1]
             found["tiles"][bag] = scores.attention
-            found["control"][bag] = softmax(fit.control(points.mean(0)))[1]
+            found["control"][bag] = softmax(fit.control(slides[bag].mean))[1]
     return {**found, "seconds": time.process_time() - started}
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torchmil.models import ABMIL
 
-EPOCHS = (10, 20, 40)
+EPOCHS = (10, 20)  # 40 scored no better.
 
 
 def main(path):

@@ -45,6 +45,8 @@ class TrainingSlide:
     positions: np.ndarray
     """Where the sample's tiles are among all the slide's."""
     tiles: int
+    mean: np.ndarray
+    """The mean features of all of them."""
     read: Callable[[], Tiles]
     """Reads all of them."""
     target: int
@@ -58,7 +60,7 @@ class Fit(NamedTuple):
     classifier: BagClassifier
     aggregator: AggregatorName
     control: Affine
-    """The mean-pooling control's logits, from the mean of a bag's points."""
+    """The mean-pooling control's logits, from a slide's mean features."""
     checked: np.ndarray
     """The positions of the slides that an inner fold held out."""
     probabilities: np.ndarray
@@ -117,11 +119,10 @@ def fit_classifier(
     first, last = (log_losses(probabilities[names[at]], targets[checked]) for at in (0, -1))
     chosen = names[-1] if _is_clearly_positive(first - last) else names[0]
     aggregator = fit(range(len(bags)), [chosen])[chosen]
-    means = np.array([bag.points[bag.is_random].mean(0) for bag in bags])
     return Fit(
         BagClassifier(projection, aggregator, heads[chosen], np.array(sought)),
         chosen,
-        fit_mean_pooling(means, targets, folds),
+        fit_mean_pooling(np.array([slide.mean for slide in slides]), targets, folds),
         checked,
         probabilities[chosen],
     )

@@ -10,7 +10,7 @@ from pass_ray.mil.bags import class_weights
 from pass_ray.models.affine import Affine
 
 _PRIOR_PRECISION = 8.0
-_CONTROL_PENALTIES = (1.0, 0.1, 10.0, 100.0)
+_CONTROL_PENALTIES = (0.1, 0.01, 0.001)  # For each feature, so that they suit any encoder's width.
 
 
 class Head(NamedTuple):
@@ -66,12 +66,17 @@ def fit_mean_pooling(
     """The control: logits from each bag's mean tile, with a penalty chosen by `folds`."""
     from sklearn.linear_model import LogisticRegression  # A second to import.
 
-    scale = np.sqrt(means.var(0).sum()) or 1.0
+    spread = means.std(0)
+    spread[spread < 1e-6] = np.inf  # A constant gets no weight.
+    standard = (means - means.mean(0)) / spread
 
     def fit(rows: np.ndarray, penalty: float) -> Affine:
-        model = LogisticRegression(C=1 / penalty, class_weight="balanced", max_iter=300)
-        model.fit(means[rows] / scale, targets[rows])
-        logits = Affine(model.coef_.T / scale, model.intercept_)
+        model = LogisticRegression(
+            C=1 / (penalty * len(spread)), class_weight="balanced", max_iter=300
+        )
+        model.fit(standard[rows], targets[rows])
+        weights = model.coef_.T / spread[:, None]
+        logits = Affine(weights, model.intercept_ - means.mean(0) @ weights)
         is_binary = len(model.classes_) == 2
         return logits.then(Affine(np.array([[0.0, 1.0]]), np.zeros(2))) if is_binary else logits
 

@@ -108,6 +108,7 @@ class MilWorker:
             Tiles(features[positions], corners[positions]),
             positions,
             len(rows),
+            features.mean(0, dtype=np.float64),
             partial(self._read_tiles, row),
             int(self.slides["target"].iloc[row]),
         )
@@ -135,7 +136,7 @@ class MilWorker:
             "row": row,
             "tiles": slide.tiles,
             "probabilities": scores.probabilities.tolist(),
-            "control": softmax(fit.control(points.mean(0))).tolist(),
+            "control": softmax(fit.control(slide.mean)).tolist(),
             "top_tiles": {
                 **places.to_dict("list"),
                 "class": [self.config.classes[scores.shown]] * len(top),

@@ -41,7 +41,7 @@ def fit(bags, targets, sample=None, reads=None, **settings):
 
         kept = np.sort(rng.permutation(len(bag))[:sample])
         part = Tiles(bag[kept], whole.corners[kept])
-        slides.append(TrainingSlide(part, kept, len(bag), read, target))
+        slides.append(TrainingSlide(part, kept, len(bag), bag.mean(0), read, target))
     classes = max(targets) + 1
     units = np.arange(len(bags))
     return fit_classifier(slides, units, classes, range(1, classes), MilSettings(**settings))
@@ -61,21 +61,20 @@ def accuracy(scores, targets):
     ids=str,
 )
 def test_slides_of_three_classes_are_called_and_their_lesions_found(settings):
-    fitted = fit(*cohort(120, 0, 3, lesion=8), **settings)
-    bags, targets = cohort(60, 1, 3, lesion=8)
+    fitted = fit(*cohort(120, 0, 3, tiles=32, lesion=6), **settings)
+    bags, targets = cohort(60, 1, 3, tiles=32, lesion=6)
     scores = scored(fitted, bags)
     assert accuracy(scores, targets) > 0.85
     assert all(each.attention.sum() == pytest.approx(1) and each.shown for each in scores)
-    in_lesion = [each.attention.argmax() < 8 for each in scores]
+    in_lesion = [each.attention.argmax() < 6 for each in scores]
     assert np.mean(in_lesion, where=targets > 0) > 0.9
 
 
 def test_few_lesion_tiles_are_found_where_mean_pooling_fails():
     fitted = fit(*cohort(120, 0, gap=8))
     bags, targets = cohort(100, 1, gap=8)
-    points = [project(bag, fitted.classifier.projection).mean(0) for bag in bags]
     ours = roc_auc_score(targets, [each.probabilities[1] for each in scored(fitted, bags)])
-    assert ours > 0.95 > 0.8 > roc_auc_score(targets, fitted.control(np.array(points))[:, 1])
+    assert ours > 0.95 > 0.8 > roc_auc_score(targets, fitted.control(bags.mean(1))[:, 1])
 
 
 def test_attention_is_chosen_where_no_one_direction_tells_the_classes_apart():

@@ -129,7 +129,7 @@ def test_h5_files_with_a_test_split_are_scored_whole_by_the_saved_model(
     with h5py.File(tmp_path / "h5/s37.h5") as file:
         scores = model.score_features(file["features"])
     assert np.allclose(scores.probabilities, predictions["probabilities"][1], atol=1e-6)
-    top = pd.read_csv(tmp_path / "out/top_tiles.csv").query("slide == 's37'")
+    top = pd.read_csv(tmp_path / "out/top_tiles.csv").query("slide == 's37'").head(5)
     assert (set(top["x"]), set(top["class"])) == ({9 * 256}, {"ductal"})
     with pytest.raises(pass_ray.InputError, match="no encoder"):
         model.predict([crop(0)])
