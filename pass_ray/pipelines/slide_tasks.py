@@ -63,7 +63,7 @@ def tile_slide(
         failed = {**record, "status": "failed", "reason": str(error)}
         return Shard(rejected={entry.path: str(error)}, records=[failed], retry=True), None
     rows = pa.Table.from_pandas(found.tiles, TILE_SCHEMA, preserve_index=False)
-    return Shard(rows, {}, Counter(found.tiles["label"]), [record | found.record]), found
+    return Shard(rows, {}, Counter(found.tiles["label"].tolist()), [record | found.record]), found
 
 
 @dataclass

@@ -87,12 +87,13 @@ def draw_overview(slide: str, tiled: TiledSlide) -> np.ndarray:
     """An RGB picture of a slide's tissue, artefacts, outlines and kept tiles, under its name."""
     canvas = Canvas(tiled.thumbnail, tiled.bounds)
     tiles = tiled.tiles
-    names = sorted({*tiles["label"], *tiled.areas})
+    names = sorted({*tiles["label"].unique(), *tiled.areas})
     colours = {
         name: _FIXED.get(name, _SPARE[index % len(_SPARE)]) for index, name in enumerate(names)
     }
     if len(tiles):
-        tints = np.array([colours[label] for label in tiles["label"]])
+        codes, labels = tiles["label"].factorize()
+        tints = np.array([colours[label] for label in labels])[codes]
         canvas.tint(tiles[["x", "y"]].to_numpy(), tiles["extent"][0], tints, 0.4)
     canvas.outline_mask(tiled.tissue, COLOURS[2])
     legend = [("tissue", COLOURS[2], True)]

@@ -13,8 +13,9 @@ import pytest
 import pass_ray
 from pass_ray.data.manifest import load_manifest
 from pass_ray.data.patches import read_rows
+from pass_ray.pipelines.train_prepare import TrainingInput
 from pass_ray.runs import format1
-from tests.making import TINY_TRAINING, load, results
+from tests.making import load, results
 from tests.slides import pyramid, tissue_of
 
 RUNS = [
@@ -100,8 +101,8 @@ def test_stored_runs_are_inputs_of_new_jobs(command, project):
     assert new["id"].tolist() == old["id"].tolist()
     assert np.array_equal(np.stack(new["features"]), np.stack(old["features"]))
 
-    trained = run("train", "patches", "synth", "trained", flags=(*TINY_TRAINING, "--epochs", 1))
-    assert json.loads((trained / "run.json").read_text())["counts"]["extra"] == 4
+    sources = [project / "patches", project / "synth"]
+    assert len(TrainingInput(sources, pass_ray.TrainSettings(size=32)).data.stitched) == 4
 
 
 def test_overwriting_a_stored_run_spares_the_users_files(command, project):

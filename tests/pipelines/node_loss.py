@@ -1,6 +1,7 @@
 """A program for test_faults.py, since it needs a cluster of its own, with nodes that can die.
 
-Each job loses an actor, a node and its driver while it runs, and is then run again to its end.
+A job on each of Ray Data, Train and Tune loses a worker, a node and its driver while it runs, and
+is then run again to its end. test_reruns.py resumes the other jobs.
 """
 
 import json
@@ -10,7 +11,6 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import psutil
 import ray
@@ -22,13 +22,23 @@ from pass_ray.runtime.local_ray import private_environment
 from pass_ray.runtime.process_state import environment
 from pass_ray.runtime.resources import GPU_POOL, POOL_LABEL
 from pass_ray.runtime.session import Session
-from tests.making import BIN, TINY_TRAINING, ray_workers, results, wait_until, written
-from tests.slides import asap, pyramid, square, tissue_of
+from tests.making import (
+    BIN,
+    TINY_TRAINING,
+    ray_workers,
+    results,
+    wait_until,
+    write_learnable,
+    written,
+)
+
+EPOCHS = 30
 
 
 class Faults:
     def __init__(self, cluster):
-        self.cluster, self.node = cluster, cluster.add_node(num_cpus=1)
+        self.cluster = cluster
+        self.node = cluster.add_node(num_cpus=1)
 
     def interrupt(self, words, progress, worker):
         """Kill a worker, then the node, then the driver, each after some more `progress()`."""
@@ -55,57 +65,35 @@ class Faults:
 
 
 def run(folder, faults):
-    rng = np.random.default_rng(0)
-    for name in ("tumor_001", "tumor_002", "tumor_003"):
-        image = tissue_of(2048, 2048) // 2 + rng.integers(0, 60, (2048, 2048, 1), np.uint8)
-        image[:1024] //= 2
-        pyramid(folder / f"slides/{name}.tif", image, downsamples=(1, 2))
-        asap(folder / f"xml/{name}.xml", ("_0", square(0, 0, 2048, 1024)))
-    slides, tiles, outlines = folder / "slides", folder / "tile", ("--annotations", folder / "xml")
-    jobs = {
-        "tile": (
-            [slides],
-            [*outlines, "--tile-size", 512, "--stride", 128, "--export", "jpg"],
-            "exported",
-        ),
-        "synth": ([tiles], ["--per-class", 200, "--size", 256], "results"),
-        "features": ([tiles], ["--downsample", 1, 8, "--sigma", 0, 0.1], "results"),
-        "transfer": (
-            [tiles],
-            ["--size", 64, "--downsample", 1, 2, "--sigma", 0, "--repeats", 6],
-            "studied",
-        ),
-        "predict": ([folder / "transfer", tiles], [], "results"),
-    }
-    for job, (inputs, flags, stage) in jobs.items():
-        broken, whole = folder / f"{job}-broken", folder / job
-        shards = f".pass-ray-work/*/{stage}/*.arrow"
-        faults.interrupt(
-            [job, *inputs, broken, *flags],
-            lambda broken=broken, shards=shards: len(list(broken.glob(shards))),
-            "MapWorker",
-        )
-        for out in (broken, whole):
-            assert main(list(map(str, [job, *inputs, out, *flags]))) == 0
-        timed = {"report.html": None}  # It holds measured seconds.
-        assert results(broken) | timed == results(whole) | timed, job
+    patches = write_learnable(folder / "patches", {"a": 20, "b": 20})
+    broken, whole = folder / "broken", folder / "whole"
+    flags = ["--per-class", 90, "--size", 1024, "--method", "rec", "--format", "jpg"]
+    faults.interrupt(
+        ["synth", patches, broken, *flags],
+        lambda: len(list(broken.glob(".pass-ray-work/*/results/*.arrow"))),
+        "MapWorker",
+    )
+    for out in (broken, whole):
+        assert main(list(map(str, ["synth", patches, out, *flags]))) == 0
+    assert results(broken) == results(whole)
 
-    learning = [*TINY_TRAINING, "--train-per-class", 20, "--epochs", 14, "--method", "none"]
-    for job, flags, trial in [
-        ("train", [], "results"),
-        ("sweep", ["--seeds", 1], "trials/test_resnet-paper-none-seed0"),
+    learning = [*TINY_TRAINING, "--epochs", EPOCHS, "--method", "none"]
+    for job, flags, trial, worker in [
+        ("train", [], "", "RayTrainWorker"),
+        ("sweep", ["--seeds", 1], "trials/test_resnet-paper-none-seed0/", "ImplicitFunc"),
     ]:
-        words, out = [job, tiles, folder / job, *learning, *flags], folder / job / trial
+        out = folder / job
+        words = [job, patches, out, *learning, *flags]
 
-        def history(out=folder / job, trial=trial):
-            paths = (written(out, f"{trial}/history.json") or [None])[0]
-            return json.loads(paths.read_text()) if paths else []
+        def history(out=out, trial=trial):
+            paths = written(out, f"{trial}history.json")
+            return json.loads(paths[0].read_text()) if paths else []
 
-        faults.interrupt(words, lambda: len(history()), "RayTrainWorker")
+        faults.interrupt(words, lambda: len(history()), worker)
         early = history()
         assert main(list(map(str, words))) == 0
-        assert (history()[: len(early)], len(history())) == (early, 14), job
-        assert pd.read_parquet(out / "predictions.parquet")["id"].is_unique
+        assert (history()[: len(early)], len(history())) == (early, EPOCHS), job
+        assert pd.read_parquet(out / trial / "predictions.parquet")["id"].is_unique
 
 
 def pools_grow_and_keep_off_gpu_nodes(cluster):

@@ -28,8 +28,9 @@ def test_counts_and_every_kind_of_fault(command, tmp_path):
 
 
 def test_clean_data_passes(command, patches):
-    done = command("check", patches)
+    done = command("check", patches, "--group-pattern", r"(\d)\.png")
     assert (done.status, "48 x 48 px (12)" in done.text) == (0, True)
+    assert re.search(r"\n5 +2\n", done.text)
 
 
 def test_slides_are_described_and_every_fault_is_named(cluster, tmp_path, capsys):

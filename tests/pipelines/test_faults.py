@@ -2,35 +2,22 @@
 
 import errno
 import os
+import re
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
 
 import pass_ray
+from pass_ray import messages
 from pass_ray.runs.shards import Shard, ShardStore, numbered
+from pass_ray.runtime import estimates
 from pass_ray.runtime.actor_pool import complete_shards, map_tasks
 from pass_ray.runtime.session import Session, connect
 from pass_ray.runtime.shared_storage import Probes
-from tests.making import ROOT, ray_workers, results, wait_until, written
-
-
-def test_a_killed_actor_changes_no_byte(command, patches, tmp_path):
-    flags = ("--per-class", 400, "--size", 256)
-
-    def kill_an_actor():
-        wait_until(lambda: written(tmp_path / "broken", "images/*/*.png"))
-        ray_workers("MapWorker")[0].kill()
-        return not (tmp_path / "broken/manifest.parquet").exists()
-
-    with ThreadPoolExecutor() as threads:
-        midway = threads.submit(kill_an_actor)
-        assert command("synth", patches, tmp_path / "broken", *flags).status == 0
-    assert midway.result()
-    assert command("synth", patches, tmp_path / "unbroken", *flags).status == 0
-    assert results(tmp_path / "broken") == results(tmp_path / "unbroken")
+from tests.making import ROOT
 
 
 def test_a_file_that_crashes_its_decoder_is_rejected(cluster, patches):
@@ -70,11 +57,30 @@ def test_a_full_disk_is_named_and_finished_shards_are_kept(cluster, tmp_path):
 
 def test_a_node_that_can_not_see_out_stops_the_job_before_it_writes(cluster, tmp_path):
     session = Session(probes=Probes(output=str(tmp_path / "out/.pass-ray-work/on-the-head.probe")))
+    store = ShardStore(str(tmp_path / "out"), ["a"])
     with pytest.raises(pass_ray.JobError, match=r"can't see \S+/out, .* s3://"):
-        complete_shards(
-            print, {"a": 1}, ShardStore(str(tmp_path / "out"), ["a"]), session, "Working"
-        )
+        complete_shards(print, {"a": 1}, store, session, "Working")
     assert not (tmp_path / "out").exists()
+
+
+def test_results_that_can_not_fit_are_refused_with_the_fix(command, patches, tmp_path, monkeypatch):
+    monkeypatch.setattr(estimates, "free_disk", lambda folder: 2e9)
+    done = command("synth", patches, tmp_path / "out", "--size", 4096, "--per-class", 500)
+    assert done.status == 2
+    assert re.search(r"1,000 stitched patches .* 25.2 GB, .* 2.0 GB free. Lower", done.text)
+    assert not (tmp_path / "out").exists()
+    for require in (estimates.require_memory, estimates.require_worker_memory):
+        require(1e6, "A little", "")
+        with pytest.raises(pass_ray.InputError, match=r"1,000\.0 TB of memory.* Use less"):
+            require(1e15, "A lot", "Use less.")
+
+
+def test_windows_is_told_at_the_start(command, monkeypatch):
+    monkeypatch.setattr(messages, "sys", SimpleNamespace(platform="win32"))
+    done = command("synth", "missing", "out")
+    assert (done.status, "WSL" in done.text) == (1, True)
+    with pytest.raises(pass_ray.JobError, match="WSL"):
+        pass_ray.tile("missing", "out")
 
 
 def test_every_job_survives_losing_a_node_and_then_its_driver(tmp_path):

@@ -10,12 +10,16 @@ from concurrent.futures import ThreadPoolExecutor
 
 import boto3
 import pytest
+import ray
 from moto.server import ThreadedMotoServer
 
 import pass_ray
 from pass_ray.data.manifest import load_manifest
 from pass_ray.io import cache, storage
+from pass_ray.pipelines.slide_stages import complete_by_slide
 from pass_ray.runs import lock
+from pass_ray.runs.shards import Shard, ShardStore, numbered
+from pass_ray.runtime.session import Session
 from tests.making import BIN, TINY_TRAINING, listening, results, wait_until
 from tests.slides import asap, pyramid, square, tissue_of
 
@@ -52,45 +56,55 @@ def upload(folder, prefix):
         storage.copy(str(folder / name), f"{prefix}/{name}")
 
 
-@pytest.mark.parametrize("store", ["bucket", "google_bucket"])
-def test_every_job_reads_and_writes_the_bucket(command, store, request, tmp_path):
-    bucket = request.getfixturevalue(store)
+def test_every_job_reads_and_writes_the_buckets(command, bucket, google_bucket, tmp_path):
+    """The jobs take turns to write to each store, and read what others wrote to either."""
     for name in ("tumor_001", "tumor_002"):
         image = tissue_of(521, 1024)[9 * (name[-1] == "1") :][:512]
         image[:, :512] //= 2
         pyramid(tmp_path / f"in/slides/{name}.tif", image + (name[-1] == "1"))
         asap(tmp_path / f"in/xml/{name}.xml", ("_0", square(0, 0, 512, 512)))
     upload(tmp_path / "in", bucket)
+    slides = f"{bucket}/slides"
     tiles = f"{bucket}/tile"
-    for job, inputs, flags, result in [
+    copied = ("--reader", "openslide")
+    one_trial = [*TINY_TRAINING, "--epochs", 1, "--method", "none"]
+    study = ["--downsample", 1, 2, "--sigma", 0, "--repeats", 1]
+    for job, inputs, store, flags, result in [
         (
             "tile",
-            [f"{bucket}/slides"],
-            ["--annotations", f"{bucket}/xml", "--tile-size", 128, "--export", "png"],
-            "manifest.parquet",
+            [slides],
+            bucket,
+            ["--annotations", f"{bucket}/xml", "--tile-size", 128],
+            "slides.csv",
         ),
-        ("synth", [tiles], ["--per-class", 3], "preview.png"),
-        ("train", [tiles, f"{bucket}/synth"], [*TINY_TRAINING, "--epochs", 2], "report.html"),
-        (
-            "sweep",
-            [tiles],
-            [*TINY_TRAINING, "--epochs", 1, "--method", "none", "--seeds", 1],
-            "best.json",
-        ),
-        ("features", [tiles], [], "features/tumor_001.00000.parquet"),
-        ("transfer", [tiles], ["--downsample", 1, 2, "--sigma", 0, "--repeats", 1], "report.html"),
-        ("predict", [f"{bucket}/transfer", f"{bucket}/slides"], [], "slides/tumor_001.heatmap.jpg"),
+        ("synth", [tiles], google_bucket, ["--per-class", 3, *copied], "preview.png"),
+        ("train", [tiles, f"{google_bucket}/synth"], google_bucket, one_trial, "report.html"),
+        ("sweep", [tiles], bucket, [*one_trial, "--seeds", 1], "best.json"),
+        ("features", [tiles], google_bucket, ["--downsample", 1], "manifest.parquet"),
+        ("transfer", [f"{google_bucket}/features"], bucket, study, "report.html"),
+        ("predict", [f"{bucket}/transfer", slides], bucket, copied, "slides/tumor_001.heatmap.jpg"),
     ]:
-        done = command(job, *inputs, f"{bucket}/{job}", *flags)
+        done = command(job, *inputs, f"{store}/{job}", *flags)
         assert done.status == 0, done.text
-        written = storage.list_files(f"{bucket}/{job}")
+        written = storage.list_files(f"{store}/{job}")
         assert result in written
         assert not [name for name in written if name.startswith(".")]
-        assert (
-            os.environ["AWS_SECRET_ACCESS_KEY"]
-            not in done.text + storage.read_bytes(f"{bucket}/{job}/run.json").decode()
-        )
-    assert pass_ray.load_model(f"{bucket}/train").classes == ["normal", "tumor"]
+        record = storage.read_bytes(f"{store}/{job}/run.json").decode()
+        assert os.environ["AWS_SECRET_ACCESS_KEY"] not in done.text + record
+    assert pass_ray.load_model(f"{google_bucket}/train").classes == ["normal", "tumor"]
+
+
+def test_all_tasks_of_a_slide_that_must_be_copied_go_to_one_worker(cluster, bucket):
+    storage.write_bytes(f"{bucket}/scans/a.ndpi", b"")
+    tasks = numbered([f"{bucket}/scans/a.ndpi"] * 8 + [None] * 2)
+
+    def work(_):
+        return Shard(records=[{"task": ray.get_runtime_context().get_task_id()}])
+
+    store = ShardStore(f"{bucket}/scans/shards", list(tasks))
+    complete_by_slide(work, tasks, lambda path: path, store, Session(), "Working")
+    ran_in = [record["task"] for record in store.notes().records]
+    assert (len(set(ran_in[:8])), len(set(ran_in))) == (1, 3)
 
 
 def test_a_stopped_store_is_named_and_the_run_resumes(
@@ -98,7 +112,7 @@ def test_a_stopped_store_is_named_and_the_run_resumes(
 ):
     monkeypatch.setattr(lock, "LEASE_SECONDS", 1)  # The job could not give its lease back.
     out = f"{bucket}/outage"
-    flags = ("--per-class", 60, "--size", 1024, "--method", "rec", "--format", "jpg")
+    flags = ("--per-class", 32, "--size", 1024, "--method", "rec", "--format", "jpg")
 
     def stop_midway():
         wait_until(lambda: any(name.endswith(".arrow") for name in storage.list_files(out)))

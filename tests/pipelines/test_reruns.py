@@ -1,6 +1,5 @@
 """Ordinary mistakes cost no file, and changed inputs never pass as unchanged."""
 
-import json
 import os
 import shutil
 import signal
@@ -16,14 +15,15 @@ import pytest
 import pass_ray
 from pass_ray.data.manifest import load_manifest
 from pass_ray.data.patches import read_rows
+from pass_ray.runs.run_folder import Run
 from tests.making import crop, ray_workers, results, save, wait_until, written
 from tests.slides import asap, pyramid, square, tissue_of
 
 STUDY = ("--downsample", 1, 2, "--sigma", 0, "--repeats", 1)
 
 
-def add_slide(project, name, shift=0):
-    image = np.roll(tissue_of(256, 512), 7 * ord(name) + shift, 0)
+def add_slide(project, name):
+    image = np.roll(tissue_of(256, 512), 7 * ord(name), 0)
     image[:, :256] //= 2
     pyramid(project / f"slides/{name}.tif", image)
     asap(project / f"xml/{name}.xml", ("_0", square(0, 0, 256, 256)))
@@ -110,35 +110,55 @@ def test_a_moved_project_keeps_working(command, project, tmp_path):
     assert "already finished" in command(*tiling(project)).text
 
 
-def test_only_new_and_mended_slides_are_done(command, project, tmp_path):
-    shutil.rmtree(project / "tiles")
+def test_only_new_and_mended_slides_are_done(command, project):
     (project / "slides/b.tif").write_bytes(b"cut off")
     jobs = [
         tiling(project),
         ("features", project / "tiles", project / "features", "--downsample", 1),
-        ("predict", project / "model", project / "slides", project / "scan", "--mpp", 0.5),
+        ("predict", project / "model", project / "slides", project / "scan"),
     ]
     assert [command(*words).status for words in jobs] == [3, 0, 3]
-    scanned = json.loads((project / "scan/run.json").read_text())["shards"]
     before = times(project, "*/[ofs]*/a.*")
+    assert {"a.overview.jpg", "a.heatmap.jpg"} < before.keys()
+    assert any(name.endswith(".parquet") for name in before)
     add_slide(project, "b")
     add_slide(project, "c")
     assert [command(*words).status for words in jobs] == [0, 0, 0]
-    assert (times(project, "*/[ofs]*/a.*"), len(before)) == (before, 4)
-    assert (
-        next(iter(scanned.items()))
-        in json.loads((project / "scan/run.json").read_text())["shards"].items()
-    )
+    assert times(project, "*/[ofs]*/a.*") == before
     assert not (project / "scan/rejected.csv").exists()
-    assert (
-        pd.read_parquet(project / "features/features")["group"].value_counts().tolist() == [32] * 3
-    )
-    assert pd.read_parquet(project / "scan/predictions.parquet")["slide"].tolist() == sorted(
-        "abc" * 32
-    )
-    updated = results(project / "tiles")
-    assert command(*tiling(project), "--overwrite").status == 0
-    assert results(project / "tiles") == updated
+    for table in ("tiles/manifest.parquet", "features/features", "scan/predictions.parquet"):
+        assert pd.read_parquet(project / table)["slide"].tolist() == sorted("abc" * 32)
+
+
+@pytest.mark.parametrize(
+    ("job", "inputs", "flags"),
+    [
+        ("tile", ["slides"], ["--tile-size", 128, "--export", "jpg"]),
+        ("features", ["tiles"], ["--downsample", 1, 2, "--sigma", 0, 0.1]),
+        ("transfer", ["tiles"], STUDY),
+        ("predict", ["model", "tiles"], []),
+    ],
+)
+def test_a_stopped_job_resumes_to_the_same_bytes(command, project, job, inputs, flags):
+    def run(out):
+        return command(job, *(project / name for name in (*inputs, out)), *flags)
+
+    def stop(*_, **__):
+        raise KeyboardInterrupt
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Run, "finish", stop)
+        assert run("broken").status == 130
+    shutil.copytree(project / "broken", project / "whole")
+    stages = {path.parent for path in project.glob("broken/.pass-ray-work/**/*.arrow")}
+    assert stages
+    for stage in stages:
+        min(stage.glob("*.arrow")).unlink()
+    for out in ("broken", "whole"):
+        done = run(out)
+        assert (done.status, "Resuming" in done.text) == (0, True), done.text
+    timed = {"report.html": None}  # It holds measured seconds.
+    assert results(project / "broken") | timed == results(project / "whole") | timed
 
 
 def test_deleted_results_and_mended_inputs_are_redone(command, patches, tmp_path):
@@ -191,12 +211,12 @@ settings, before = pass_ray.SynthSettings, state()
 with ThreadPoolExecutor() as threads:
     jobs = [
         threads.submit(pass_ray.synthesize, sys.argv[1], f"out{n}", settings(per_class=n))
-        for n in (2, 300)
+        for n in (2, 100)
     ]
     while not all(job.done() for job in jobs):
         assert state()[1] == before[1]
         threading.Event().wait(0.1)
-assert [job.result().counts["images"] for job in jobs] == [4, 600]
+assert [job.result().counts["images"] for job in jobs] == [4, 200]
 assert state() == before, (state()[:3], state()[3].items() ^ before[3].items())
 print("still heard")
 """

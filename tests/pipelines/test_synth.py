@@ -7,22 +7,30 @@ import pandas as pd
 import pytest
 
 from pass_ray.data.manifest import load_manifest
+from pass_ray.pipelines import synth, synth_tasks
 from tests.making import BIN, ROOT, crop, load, results, save, write_patches
+from tests.slides import pyramid, tissue_of
 
 
-def test_each_pixel_is_its_named_donors(command, real_data, tmp_path):
-    assert command("synth", real_data / "crc.csv", tmp_path, "--per-class", 12).status == 0
-    originals = load_manifest(str(real_data / "crc.csv")).set_index("path")
-    made = pd.read_parquet(tmp_path / "manifest.parquet")
-    assert made["label"].value_counts().tolist() == [12] * 7
+def assert_each_pixel_is_its_donors(data, out, per_class):
+    originals = load_manifest(str(data)).set_index("path")
+    made = pd.read_parquet(out / "manifest.parquet")
+    assert made["label"].value_counts().to_dict() == dict.fromkeys(originals["label"], per_class)
     for row in made.itertuples():
         donors = originals.loc[list(row.sources)]
         assert len(set(row.sources)) == 4
         assert (set(donors["label"]), set(donors["split"])) == ({row.label}, {"train"})
-        image, regions = load(tmp_path / row.path), load(io.BytesIO(row.regions))
+        image = load(out / row.path)
+        regions = load(io.BytesIO(row.regions))
+        assert set(np.unique(regions)) == {0, 1, 2, 3}
         for index, source in enumerate(row.sources):
             assert np.array_equal(image[regions == index], load(source)[regions == index])
-    assert len(load_manifest(str(tmp_path))) == 84
+    assert len(load_manifest(str(out))) == len(made)
+
+
+def test_each_pixel_of_real_tissue_is_its_named_donors(command, real_data, tmp_path):
+    assert command("synth", real_data / "crc.csv", tmp_path, "--per-class", 12).status == 0
+    assert_each_pixel_is_its_donors(real_data / "crc.csv", tmp_path, 12)
 
 
 def submit(cluster, *words):
@@ -32,26 +40,33 @@ def submit(cluster, *words):
     return done.stdout
 
 
-def test_every_way_of_running_gives_the_same_bytes(command, cluster, real_data, tmp_path):
-    data, flags = real_data / "crc.csv", ("--per-class", 20, "--workers")
+def test_every_way_of_running_gives_the_same_bytes_all_from_donors(command, cluster, tmp_path):
+    counts = {"train/a": 9, "train/b": 9, "test/a": 3, "test/b": 3}
+    data = write_patches(tmp_path / "data", counts, side=64)
+    flags = ("--per-class", 20, "--workers")
     assert command("synth", data, tmp_path / "command", *flags, 1).status == 0
-    submit(
-        cluster,
-        "--working-dir",
-        ".",
-        "--",
-        "python",
-        "jobs/synth.py",
-        data,
-        tmp_path / "upload",
-        *flags,
-        2,
-    )
+    assert_each_pixel_is_its_donors(data, tmp_path / "command", 20)
+    uploading = ("--working-dir", ".", "--", "python", "jobs/synth.py")
+    submit(cluster, *uploading, data, tmp_path / "upload", *flags, 2)
     log = submit(cluster, "--", "jobs/synth.py", data, tmp_path / "bare", *flags, 2)
     assert f"Results are in {tmp_path / 'bare'}" in log
-    assert (
-        results(tmp_path / "command") == results(tmp_path / "upload") == results(tmp_path / "bare")
-    )
+    for other in ("upload", "bare"):
+        assert results(tmp_path / other) == results(tmp_path / "command")
+
+
+def test_a_very_large_set_of_tiles_is_sampled_and_still_balanced(command, tmp_path, monkeypatch):
+    for name, width in {"normal_001": 768, "other": 512}.items():
+        pyramid(tmp_path / f"{name}.tif", tissue_of(128, width))
+    (tmp_path / "s.csv").write_text("path,label\nnormal_001.tif,normal\nother.tif,tumor\n")
+    assert command("tile", tmp_path / "s.csv", tmp_path / "tiles", "--tile-size", 64).status == 0
+    monkeypatch.setattr(synth, "_MOST_TILES_HELD", 20)
+    monkeypatch.setattr(synth, "_SAMPLED_PER_CLASS", 5)
+    monkeypatch.setattr(synth_tasks, "copying_pays", lambda *_: True)
+    done = command("synth", tmp_path / "tiles", tmp_path / "out", "--per-class", "balance")
+    assert (done.status, "Reading donors" in done.text) == (0, True), done.text
+    made = pd.read_parquet(tmp_path / "out/manifest.parquet")
+    assert made["label"].tolist() == ["tumor"] * (24 - 16)
+    assert made["source_ids"].explode().nunique() == 5
 
 
 def test_a_submitted_job_without_arguments_runs_the_demo_outside_the_upload(cluster):
@@ -96,7 +111,7 @@ def test_bad_donors_are_named_and_replaced(command, tmp_path):
     assert (again.status, "already finished" in again.text) == (3, True)
 
 
-def test_too_few_readable_donors_leaves_out_ready_for_the_cure(command, patches, tmp_path):
+def test_too_few_readable_donors_leaves_out_ready_for_the_fix(command, patches, tmp_path):
     (patches / "b/0.png").write_bytes(b"")
     done = command("synth", patches, tmp_path / "out", "--parts", 6, "--per-class", 2)
     assert (done.status, "'b' has 5" in done.text, "0.png" in done.text) == (2, True, True)
