@@ -8,6 +8,7 @@ from pass_ray.data.manifest import load_manifest
 from pass_ray.data.scale import commonest_size, working_size
 from pass_ray.data.tile_index import read_tile_index
 from pass_ray.io import storage
+from pass_ray.pipelines.synth_tasks import StitchTask
 from pass_ray.io.images import encoded_bytes
 from pass_ray.io.names import TRAIN
 from pass_ray.kernels.seeds import generator
@@ -70,7 +71,7 @@ def synthesize(
         tasks = {f"{inputs.fingerprint}-{key}": task for key, task in writer.tasks().items()}
         results = run.result_shards(list(tasks), MANIFEST_FILE)
         if pending := [tasks[key] for key in results.pending()]:
-            patches = sum(len(task.patches()) for task in pending)
+            patches = sum(len(task.indices) for task in pending if isinstance(task, StitchTask))
             require_disk(
                 out,
                 encoded_bytes(patches * pool.size[0] * pool.size[1], settings.format),

@@ -34,7 +34,7 @@ _MOST_PATCHES_PER_TASK = 200
 
 
 @dataclass(frozen=True)
-class _StitchTask:
+class StitchTask:
     """Make the patches of one class that have these numbers."""
 
     label: str
@@ -45,7 +45,7 @@ class _StitchTask:
 
 
 @dataclass(frozen=True)
-class _PreviewTask:
+class PreviewTask:
     """Draw how the first patch of each of these classes is made."""
 
     labels: list[str]
@@ -80,7 +80,7 @@ def stitched_row(
 
 
 def copy_donors_first(
-    pool: PreloadingPool, tasks: list[_StitchTask | _PreviewTask], run: Run, session: Session
+    pool: PreloadingPool, tasks: list[StitchTask | PreviewTask], run: Run, session: Session
 ) -> None:
     """Copy the tasks' donors out of their slides, a slide at a time, if that is less to read."""
     boxes = pool.rows[is_box(pool.rows)]
@@ -114,16 +114,16 @@ class PatchWriter:
     settings: SynthSettings
     staging: str
 
-    def tasks(self) -> dict[str, _StitchTask | _PreviewTask]:
-        preview = _PreviewTask([label for label, count in self.counts.items() if count])
-        batches = [_StitchTask(*batch) for batch in stitch_batches(self.pool, self.counts)]
+    def tasks(self) -> dict[str, StitchTask | PreviewTask]:
+        preview = PreviewTask([label for label, count in self.counts.items() if count])
+        batches = [StitchTask(*batch) for batch in stitch_batches(self.pool, self.counts)]
         return numbered([preview, *batches])
 
-    def __call__(self, task: _StitchTask | _PreviewTask) -> Shard:
+    def __call__(self, task: StitchTask | PreviewTask) -> Shard:
         self.pool.rejected.clear()
         self.pool.preload(task.patches())
         shard = Shard()
-        if isinstance(task, _PreviewTask):
+        if isinstance(task, PreviewTask):
             picture = draw_preview(self.pool, task.labels)
             shard.write_file(self.staging, PREVIEW_FILE, encode(picture, "png"))
             return shard
