@@ -25,7 +25,7 @@ from pass_ray.io.images import Size
 from pass_ray.io.rows import row_batches
 from pass_ray.messages import InputError, name_some, say
 from pass_ray.models.encoders import load_encoder
-from pass_ray.pipelines.synth import _read_rows, plan_stitches
+from pass_ray.pipelines.synth import plan_stitches, read_donor_rows
 from pass_ray.pipelines.synth_tasks import stitch_batches, stitched_row
 from pass_ray.runtime.gpu_probe import cuda_failure
 from pass_ray.runtime.job_paths import Data, input_data, input_path
@@ -84,7 +84,7 @@ def stitched_patches(data: Data, settings: SynthSettings = SynthSettings()) -> r
     Raises:
         InputError: As `synthesize` does.
     """
-    rows, class_sizes = _read_rows(input_data(data), settings)
+    rows, class_sizes = read_donor_rows(input_data(data), settings)
     pool, counts = plan_stitches(rows, settings, class_sizes)
     _require_ray()
     shared = ray.put(pool)

@@ -8,7 +8,6 @@ from pass_ray.data.manifest import load_manifest
 from pass_ray.data.scale import commonest_size, working_size
 from pass_ray.data.tile_index import read_tile_index
 from pass_ray.io import storage
-from pass_ray.pipelines.synth_tasks import StitchTask
 from pass_ray.io.images import encoded_bytes
 from pass_ray.io.names import TRAIN
 from pass_ray.kernels.seeds import generator
@@ -17,6 +16,7 @@ from pass_ray.pipelines.synth_tasks import (
     PREVIEW_FILE,
     STITCHED_SCHEMA,
     PatchWriter,
+    StitchTask,
     copy_donors_first,
 )
 from pass_ray.runs.fingerprints import Inputs, refuse_inside
@@ -57,7 +57,7 @@ def synthesize(
         JobError: The machine or the storage failed. The same call resumes.
     """
     data = input_data(data)
-    rows, class_sizes = _read_rows(data, settings)
+    rows, class_sizes = read_donor_rows(data, settings)
     pool, counts = plan_stitches(rows, settings, class_sizes)
     out = output_path(out)
     refuse_inside(out, paths_of(data), rows["path"][rows["split"] != TRAIN].unique())
@@ -91,7 +91,7 @@ def synthesize(
         return run.report(PREVIEW_FILE)
 
 
-def _read_rows(
+def read_donor_rows(
     data: str | pd.DataFrame, settings: SynthSettings
 ) -> tuple[pd.DataFrame, pd.Series | None]:
     """DATA's rows. Of very many tiles, a sample, and the size of each training class."""
