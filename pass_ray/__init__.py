@@ -20,6 +20,7 @@ _HOMES = {
     "load_model": "inference.load_model",
     "read_features": "models.stored_features",
     "load_encoder": "models.encoders",
+    **dict.fromkeys(("read_patches", "stitched_patches", "Encode", "Predict"), "pipelines.stages"),
     "synthesize": "pipelines.synth",
     "train_mil": "pipelines.mil",
     **{

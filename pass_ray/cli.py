@@ -153,14 +153,14 @@ def sweep(
 
 @app.command(sort_key=6)
 def features(
-    data: Data,
+    data: Annotated[str, Parameter(help="Patches as for synth, or slides as for tile.")],
     out: Out,
     /,
     *,
     settings: Annotated[FeatureSettings, AS_FLAGS] = FeatureSettings(),
     options: ForInference = InferenceOptions(),
 ) -> int:
-    """Describe each patch at each scale and noise level."""
+    """Store a feature vector for each patch, or for each tile of slides."""
     with owning_process(options.verbose):
         return _status(pass_ray.features(data, out, settings, options))
 
