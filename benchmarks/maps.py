@@ -48,7 +48,8 @@ def with_interval(metrics, name):
 
 
 def called(out):
-    return f"{(pd.read_csv(out / 'slides.csv')['status'] == 'tumor').sum()} of 6"
+    statuses = pd.read_csv(out / "slides.csv")["status"]
+    return f"{(statuses == 'tumor').sum()} of 6, and {(statuses == 'suspicious').sum()} suspicious"
 
 
 def measure():

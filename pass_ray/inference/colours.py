@@ -10,15 +10,16 @@ from pass_ray.reports.drawing import COLOURS
 
 Colour = tuple[int, int, int]
 LESION = (0, 90, 40)
+SUSPECTED = (0, 114, 220)
 ANNOTATION = (0, 0, 0)
 LEAST_HEAT = 0.3
 # A probability, and its red, green, blue and opacity. Tissue stays clear where it is low.
 _HEAT = np.array(
     [
         (LEAST_HEAT, 0, 200, 255, 0),
-        (0.5, 0, 200, 220, 90),
-        (0.75, 60, 230, 90, 125),
-        (1.0, 255, 240, 0, 150),
+        (0.5, 0, 200, 220, 70),
+        (0.75, 60, 230, 90, 95),
+        (1.0, 255, 240, 0, 110),
     ]
 )
 _POSITIVE = [COLOURS[index] for index in (5, 0, 6)]

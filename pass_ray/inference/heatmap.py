@@ -9,12 +9,12 @@ from pass_ray.inference.colours import (
     ANNOTATION,
     LEAST_HEAT,
     LESION,
+    SUSPECTED,
     Colour,
     class_colours,
     heat_colours,
 )
-from pass_ray.inference.qupath import class_name
-from pass_ray.inference.slide_map import SlideMap
+from pass_ray.inference.slide_map import SUSPICIOUS_NAME, SlideMap
 from pass_ray.inference.slide_page import Layer
 from pass_ray.inference.tile_grid import TileGrid
 from pass_ray.inference.tissue_picture import TissuePicture
@@ -74,6 +74,9 @@ def draw_heatmap(
     if not truth.is_empty:
         canvas.outline(truth, ANNOTATION, 2)
         legend.append(("annotation", ANNOTATION, True))
+    if not result.suspicious_area.is_empty:
+        canvas.outline(result.suspicious_area, SUSPECTED, 2)
+        legend.append((SUSPICIOUS_NAME, SUSPECTED, True))
     for lesion in result.lesions:
         canvas.outline(lesion.outline, LESION, 3)
     legend.append(("lesion", LESION, True))
@@ -102,7 +105,7 @@ def draw_classes(title: str, tissue: TissuePicture, result: SlideMap, mpp: float
     """The class map, with each class's fraction of the tissue."""
     canvas = draw_layer(tissue, result.grid, class_layer(result), False)
     legend = [
-        (f"{class_name(result, number)}: {np.mean(result.class_map == number):.1%}", colour, False)
+        (f"{result.class_name(number)}: {np.mean(result.class_map == number):.1%}", colour, False)
         for number, colour in class_colours(result.classes, result.positive).items()
     ]
     return _finished(canvas, title, legend, mpp * tissue.box[2])

@@ -13,7 +13,8 @@ from scipy import special
 from pass_ray.evaluation.held_out import HeldOutScores
 from pass_ray.inference.tile_grid import TileGrid
 
-FLAGGED_NORMAL_SLIDES = 0.05
+CALLED_RATE = 0.05  # Of normal slides.
+SUSPECTED_RATE = 0.25  # Of normal slides, with those that are called.
 _LEAST_PROBABILITY = 1e-6  # Beyond this a model is merely saturated.
 # The fraction of an error's variance that near tiles share, which averaging them can't remove.
 # Measured on the held-out normal tiles of 200 breast cancer patients.
@@ -74,8 +75,10 @@ class LesionRule:
     """What the average around each tile needs."""
 
     @classmethod
-    def of(cls, grid: TileGrid, normal: np.ndarray, threshold: float) -> "LesionRule":
-        """Set the cuts so that about one normal slide in twenty has a lesion.
+    def of(
+        cls, grid: TileGrid, normal: np.ndarray, threshold: float, rate: float = CALLED_RATE
+    ) -> "LesionRule":
+        """Set the cuts so that about the fraction `rate` of normal slides has a lesion.
 
         Args:
             grid: The slide's tiles.
@@ -92,8 +95,7 @@ class LesionRule:
         if calibrated:
             independent = np.maximum(len(grid) / grid.cells_per_tile**2 * noise_left, 1)
             variance = _SHARED_ERROR + (1 - _SHARED_ERROR) * noise_left
-            z = np.sqrt(variance) * -special.ndtri(FLAGGED_NORMAL_SLIDES / independent)
-            by_chance = _quantiles(normal, z)
+            by_chance = _quantiles(normal, np.sqrt(variance) * -special.ndtri(rate / independent))
             beyond_normal = by_chance[-1]
             cuts = np.maximum(cuts, by_chance)
         return cls(grid, border, float(beyond_normal), float(cuts[-1]), cuts[:-1])

@@ -9,7 +9,7 @@ import numpy as np
 import shapely
 
 from pass_ray.inference.colours import LESION, Colour, class_colours
-from pass_ray.inference.slide_map import SUSPICIOUS, SlideMap
+from pass_ray.inference.slide_map import SlideMap
 from pass_ray.inference.tile_grid import TileGrid
 from pass_ray.io.names import TUMOR
 
@@ -30,7 +30,7 @@ def classes_geojson(result: SlideMap, bounds: Sequence[int], mpp: float) -> byte
     for number, area in result.class_areas.items():
         measured = {"area mm^2": area.area * (mpp / 1000) ** 2}
         properties = _properties(
-            "annotation", measured, (class_name(result, number), colours[number])
+            "annotation", measured, (result.class_name(number), colours[number])
         )
         features.append((_placed(area, bounds), properties))
     return _collection(features)
@@ -39,7 +39,7 @@ def classes_geojson(result: SlideMap, bounds: Sequence[int], mpp: float) -> byte
 def tiles_geojson(result: SlideMap, bounds: Sequence[int]) -> bytes:
     """A tile object for each cell, whose measurements QuPath can colour at any zoom."""
     colours = class_colours(result.classes, result.positive)
-    kinds = {number: (class_name(result, number), colours[number]) for number in colours}
+    kinds = {number: (result.class_name(number), colours[number]) for number in colours}
     names = (f"P({name})" for name in result.classes)
     measurements = dict(zip(names, result.probabilities.T, strict=True))
     measurements["map probability"] = result.map_probability
@@ -66,10 +66,6 @@ def measured_tiles_geojson(
             yield {"type": "Polygon", "coordinates": [ring]}, _properties("tile", named, kind)
 
     return _collection(features())
-
-
-def class_name(result: SlideMap, number: int) -> str:
-    return "suspicious" if number == SUSPICIOUS else result.classes[number]
 
 
 def _placed(area: shapely.Geometry, bounds: Sequence[int]) -> dict[str, Any]:

@@ -8,8 +8,8 @@ import pandas as pd
 import shapely
 
 from pass_ray.inference import heatmap, qupath
-from pass_ray.inference.colours import ANNOTATION, LESION, class_colours
-from pass_ray.inference.slide_map import SUSPICIOUS, SlideMap
+from pass_ray.inference.colours import ANNOTATION, LESION, SUSPECTED, class_colours
+from pass_ray.inference.slide_map import SUSPICIOUS, SUSPICIOUS_NAME, SlideMap
 from pass_ray.inference.slide_page import (
     TILES_SHOWN,
     Layer,
@@ -77,6 +77,7 @@ class SlideFiles:
         lesions = shapely.GeometryCollection([lesion.outline for lesion in result.lesions])
         outlines = [
             Outline("lesion", lesions, LESION),
+            Outline(SUSPICIOUS_NAME, result.suspicious_area, SUSPECTED),
             Outline("annotation", truth, ANNOTATION, True),
         ]
         self.write_page(result.grid, self._layers(result), outlines, galleries)
@@ -113,16 +114,16 @@ class SlideFiles:
         levels = [(f"{level:g}", heatmap.heat_swatch(level)) for level in heatmap.LEGEND_LEVELS]
         own = result.probabilities[:, result.positive].sum(1)
         areas = self.summary.areas_mm2
-        shares = []
+        areas_legend = []
         for number, colour in class_colours(result.classes, result.positive).items():
-            name = qupath.class_name(result, number)
+            name = result.class_name(number)
             area = self.summary.suspicious_area_mm2 if number == SUSPICIOUS else areas[name]
             fraction = np.mean(result.class_map == number)
-            shares.append((f"{name}: {area:.3g} mm², {fraction:.1%}", colour))
+            areas_legend.append((f"{name}: {area:.3g} mm², {fraction:.1%}", colour))
         name = " or ".join(result.classes[number] for number in result.positive)
         smoothed = heatmap.heat_layer(result.grid, result.map_probability)
         return [
             Layer(f"Probability of {name}", smoothed, True, levels),
             Layer("Each tile's own", heatmap.heat_layer(result.grid, own), False, levels),
-            Layer("Classes", heatmap.class_layer(result), False, shares),
+            Layer("Classes", heatmap.class_layer(result), False, areas_legend),
         ]

@@ -15,6 +15,7 @@ from pass_ray.inference.tile_grid import TileGrid
 from pass_ray.io.names import NORMAL
 
 SUSPICIOUS = -1  # In a class map: tissue that reaches the threshold, and is in no lesion.
+SUSPICIOUS_NAME = "suspicious"
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,8 @@ class SlideMap:
     """One slide's result. Each array has a value for each tile."""
 
     rule: LesionRule
+    wary_rule: LesionRule
+    """Its cuts are lower. A slide that passes them alone is neither called nor cleared."""
     classes: Sequence[str]
     positive: Sequence[int]
     probabilities: np.ndarray
@@ -85,6 +88,9 @@ class SlideMap:
         reaches = self.found.evidence >= self.rule.border
         return np.where(reaches & ~in_lesion, SUSPICIOUS, likeliest)
 
+    def class_name(self, number: int) -> str:
+        return SUSPICIOUS_NAME if number == SUSPICIOUS else self.classes[number]
+
     @cached_property
     def class_areas(self) -> dict[int, shapely.Geometry]:
         """The outline of each value that `class_map` has."""
@@ -97,13 +103,15 @@ class SlideMap:
 
     @property
     def status(self) -> str:
-        """The class that most of the lesions' area has, or else `normal`, or `no CLASS`.
+        """The class that most of the lesions' area has, `suspicious`, `normal` or `no CLASS`.
 
         A slide is `normal` only if every class on its map has a name for healthy tissue.
         """
         counts = np.bincount(self.class_map[self.class_map != SUSPICIOUS], None, len(self.classes))
         if self.lesions:
             return self.classes[max(self.positive, key=lambda number: counts[number])]
+        if self.wary_rule(self.own, self.grid.smooth(self.own)).excess > 0:
+            return SUSPICIOUS_NAME
         healthy = [means_disease(self.classes[number]) is False for number in counts.nonzero()[0]]
         if healthy and all(healthy):
             return NORMAL

@@ -13,7 +13,7 @@ from scipy import special
 from pass_ray.data.feature_store import View
 from pass_ray.data.predictions import PREDICTION_SCHEMA, probabilities_of
 from pass_ray.inference.cascade import FEWEST_TILES, Correction, doubtful_tiles, is_probe
-from pass_ray.inference.lesion_rule import LesionRule, held_out_evidence, log_odds
+from pass_ray.inference.lesion_rule import SUSPECTED_RATE, LesionRule, held_out_evidence, log_odds
 from pass_ray.inference.plan import ScanPlan
 from pass_ray.inference.predictor import Predictor, Scan
 from pass_ray.inference.slide_map import SlideMap
@@ -102,7 +102,10 @@ class ScannedSlide:
         if self.is_screened.any():
             own = np.where(self.is_screened, self._correction().expected, own)
         classes = self.plan.config.classes
-        return SlideMap(self._rule, classes, self.plan.positive, self.probabilities, own)
+        wary = LesionRule.of(
+            self.grid, self._held_out[0], self.plan.settings.threshold, SUSPECTED_RATE
+        )
+        return SlideMap(self._rule, wary, classes, self.plan.positive, self.probabilities, own)
 
     @cached_property
     def _held_out(self) -> tuple[np.ndarray, np.ndarray]:

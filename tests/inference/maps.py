@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import ndimage
 
-from pass_ray.inference.lesion_rule import LesionRule, log_odds
+from pass_ray.inference.lesion_rule import SUSPECTED_RATE, LesionRule, log_odds
 from pass_ray.inference.slide_map import SlideMap
 from pass_ray.inference.tile_grid import TileGrid
 
@@ -20,7 +20,10 @@ def map_of(chances, normal=CLEAN, classes=("normal", "tumor"), positive=(1,), **
         chances = np.dstack([1 - chances, chances])
     tissue = ~np.isnan(chances[..., 0])
     rule = LesionRule.of(grid_of(tissue, **sizes), normal, 0.5)
-    return SlideMap(rule, classes, positive, chances[tissue], log_odds(chances[tissue], positive))
+    wary = LesionRule.of(rule.grid, normal, 0.5, SUSPECTED_RATE)
+    return SlideMap(
+        rule, wary, classes, positive, chances[tissue], log_odds(chances[tissue], positive)
+    )
 
 
 def errors(rng, side):

@@ -80,6 +80,15 @@ def test_about_one_normal_slide_in_twenty_is_flagged_whatever_its_size(side):
     assert 0.015 < np.mean([rule(own, grid.smooth(own)).excess > 0 for own in slides]) < 0.1
 
 
+def test_a_weak_models_slide_is_called_suspected_or_cleared_by_its_evidence():
+    def status(level):
+        evidence = np.full((30, 30), -2.0)
+        evidence[8:20, 8:20] = level
+        return map_of(expit(evidence), np.random.default_rng(0).normal(-2, 2, 20_000)).status
+
+    assert [status(level) for level in (1, 2.5, 4)] == ["normal", "suspicious", "tumor"]
+
+
 def test_overlapping_tiles_give_the_same_lesion_more_finely():
     truth = shapely.Point(203, 197).buffer(85)
 
