@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from pass_ray.io import storage
 from pass_ray.io.slide import needs_copy
@@ -84,6 +84,8 @@ def complete_by_slide(
     """
     slides = {key: slide_of(tasks[key]) for key in store.pending()}
     copied = copied_slides([path for path in slides.values() if path])
+    if not copied:
+        return complete_shards(work, tasks, store, session, title, gpu)
     groups: dict[str, dict[str, Task]] = {}
     planned: dict[str, Task | _TaskGroup[Task]] = {}
     for key, path in slides.items():
@@ -138,7 +140,9 @@ def complete_tiles(
         before_work(sum(ranges[key].length for key in left))
     tasks: dict[str, TileRange | _WholeSlide] = {**whole, **ranges}
     slide_work = _SlideWork(tiler, ShardStore(tiled.folder), side, _GroupWork(work, folder))
-    complete_shards(slide_work, tasks, ShardStore(folder, list(tasks)), session, title, gpu)
+    # Left unwrapped where it can be, since the pool splits some work between CPUs and GPUs.
+    pool_work: Callable[[Any], Shard] = slide_work if whole else work
+    complete_shards(pool_work, tasks, ShardStore(folder, list(tasks)), session, title, gpu)
     for key, shard in ShardStore(tiled.folder, list(whole)).each_notes():
         records[key] = shard.records[0]
     return {
