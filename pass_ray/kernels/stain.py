@@ -3,9 +3,7 @@
 import cv2
 import numpy as np
 
-from pass_ray.kernels.arrays import as_rgb
 from pass_ray.kernels.augment import gaussian_blur, random_flips
-from pass_ray.kernels.jit import kernel
 
 # Optical densities of haematoxylin and eosin (Ruifrok and Johnston, 2001), and what they leave.
 _HAEMATOXYLIN = np.array([0.65, 0.70, 0.29])
@@ -23,15 +21,6 @@ _LAB_MEAN = np.array([150, 150, 110])  # Typical H&E, in 8 bits.
 _LAB_STD = np.array([35, 8, 6])
 _FLAT = 3  # Added to each std, so that a blank patch's noise is not stretched into tissue.
 _LEVELS = np.arange(256)
-_SAMPLED_ROWS = 128  # Enough for a mean and std.
-_ENOUGH_TISSUE = (0.02, 0.5)  # Fractions of the patch at which normalising starts, and is whole.
-_ENOUGH_TEXTURE = (3, 8)  # The same for the std of lightness. Tinted glass has only noise.
-# Glass is light and has no colour. In 8-bit CIELAB, a pixel is wholly tissue 25 levels below this
-# lightness, or 7 levels beyond this distance from grey.
-_GLASS_LIGHTNESS = 205
-_PER_DARKER_LEVEL = 10
-_GLASS_COLOUR = 5
-_PER_COLOURED_LEVEL = 36
 
 
 def normalise_whole_patch(image: np.ndarray) -> np.ndarray:
@@ -40,66 +29,6 @@ def normalise_whole_patch(image: np.ndarray) -> np.ndarray:
     mean, std = (found.ravel() for found in cv2.meanStdDev(lab))
     table = (np.arange(256)[None, :, None] - mean) / (std + _FLAT) * _LAB_STD + _LAB_MEAN
     return cv2.cvtColor(cv2.LUT(lab, table.clip(0, 255).astype(np.uint8)), cv2.COLOR_Lab2RGB)
-
-
-def normalise_tissue(image: np.ndarray) -> np.ndarray:
-    """Give a patch's tissue a fixed mean and std in CIELAB (Reinhard et al., 2001).
-
-    Glass counts for nothing and is left as it is, and faint pixels change only in part, so that no
-    edge appears. A patch with little tissue, or with no texture, changes less or not at all.
-
-    Args:
-        image: (H, W, 3) uint8 RGB.
-
-    Returns:
-        A new array of the same shape and dtype.
-    """
-    image = as_rgb(image)
-    lab = cv2.cvtColor(image, cv2.COLOR_RGB2Lab)
-    weights = _tissue_weights(lab.ravel())
-    mask = (weights.reshape(lab.shape[:2]) > 127).view(np.uint8)
-    rows = slice(None, None, max(1, len(lab) // _SAMPLED_ROWS))
-    mean, std = (found.ravel() for found in cv2.meanStdDev(lab[rows], mask=mask[rows]))
-    fraction = cv2.countNonZero(mask) / mask.size
-    strength = _ramp(fraction, *_ENOUGH_TISSUE) * _ramp(std[0], *_ENOUGH_TEXTURE)
-    if not strength:
-        return image.copy()
-    levels = _LEVELS[None, :, None]
-    target = (levels - mean) / (std + _FLAT) * _LAB_STD + _LAB_MEAN
-    table = np.rint(levels + strength * (target - levels)).clip(0, 255).astype(np.uint8)
-    changed = cv2.cvtColor(cv2.LUT(lab, table, lab), cv2.COLOR_Lab2RGB)
-    return _blend(changed.ravel(), image.ravel(), weights).reshape(image.shape)
-
-
-def _ramp(value: float, start: float, end: float) -> float:
-    """0 up to `start`, rising to 1 from `end` on."""
-    return min(max((value - start) / (end - start), 0), 1)
-
-
-@kernel
-def _tissue_weights(lab: np.ndarray) -> np.ndarray:
-    """From 0 for glass to 255 for tissue. The casts keep the sums narrow, so they vectorise."""
-    weights = np.empty(lab.size // 3, np.uint8)
-    for at in range(weights.size):
-        red = abs(np.int16(np.int16(lab[3 * at + 1]) - 128))
-        yellow = abs(np.int16(np.int16(lab[3 * at + 2]) - 128))
-        coloured = np.int16((max(red, yellow) - _GLASS_COLOUR) * _PER_COLOURED_LEVEL)
-        dark = np.int16((_GLASS_LIGHTNESS - lab[3 * at]) * _PER_DARKER_LEVEL)
-        weights[at] = min(max(coloured, dark, np.int16(0)), np.int16(255))
-    return weights
-
-
-@kernel
-def _blend(changed: np.ndarray, original: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """`changed` where the weight is 255, and `original` where it is 0."""
-    result = np.empty(changed.size, np.uint8)
-    for at in range(weights.size):
-        weight = np.uint16(weights[at])
-        for channel in range(3):
-            value = 3 * at + channel
-            mixed = np.uint16(weight * changed[value] + np.uint16(255 - weight) * original[value])
-            result[value] = np.uint16(mixed + 127) // np.uint16(255)
-    return result
 
 
 def restain(image: np.ndarray, gains: np.ndarray, offsets: np.ndarray) -> np.ndarray:

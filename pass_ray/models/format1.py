@@ -21,7 +21,7 @@ def migrate(stored: Mapping[str, Any]) -> AnyConfig:
             **shared,
             ordered=stored["ordered"],
             backbone=_backbone(stored["backbone"], stored["mean"], stored["std"]),
-            stain_normalisation="whole patch" if stored["stain_normalisation"] else "none",
+            stain_normalisation=stored["stain_normalisation"],
             flip_averaging=stored["flip_averaging"],
             full_precision=True,
             operating_point=OperatingPoint.neutral(len(classes)),

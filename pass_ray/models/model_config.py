@@ -72,7 +72,8 @@ class CnnConfig(ModelConfig):
 
     kind: Literal["cnn"] = "cnn"
     backbone: BackboneSpec
-    stain_normalisation: Literal["none", "tissue", "whole patch"] = "none"
+    stain_normalisation: bool = False
+    """Only models of format 1 were trained so."""
     flip_averaging: bool = False
     full_precision: bool = False
     """Whether `--precision auto` means float32, as it does for a model of format 1."""

@@ -10,10 +10,10 @@ from scipy.special import log_softmax, logsumexp
 
 from pass_ray.io.images import Size, resize
 from pass_ray.kernels.arrays import as_rgb
+from pass_ray.kernels.stain import normalise_whole_patch
 from pass_ray.models.engine import Engine
 from pass_ray.models.model_config import CnnConfig
 from pass_ray.models.network_source import NetworkSource
-from pass_ray.training.recipes import STAIN_NORMALISERS
 
 _FLIPS = [(), (1,), (2,), (1, 2)]  # The axes of a batch to reverse.
 _PIXELS_AT_ONCE = 16 << 20
@@ -65,7 +65,7 @@ class CnnModel:
     def logits(self, images: Sequence[ArrayLike]) -> np.ndarray:
         """The logarithms of the network's own probabilities, before the operating point."""
         step = max(1, _PIXELS_AT_ONCE // (self.size[0] * self.size[1]))
-        normalise = STAIN_NORMALISERS[self.config.stain_normalisation]
+        normalise = normalise_whole_patch if self.config.stain_normalisation else np.asarray
         flips = _FLIPS if self.config.flip_averaging else _FLIPS[:1]
         found = [np.empty((0, len(self.classes)), np.float32)]
         for start in range(0, len(images), step):

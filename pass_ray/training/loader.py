@@ -11,7 +11,7 @@ import pandas as pd
 from pass_ray.kernels.seeds import generator
 from pass_ray.settings.train import TrainSettings
 from pass_ray.training.added_rows import AddedPatches
-from pass_ray.training.recipes import STAIN_NORMALISERS, Recipe
+from pass_ray.training.recipes import Recipe
 
 Item = TypeVar("Item")
 Made = TypeVar("Made")
@@ -44,10 +44,9 @@ class TrainingBatches:
         self.steps = steps
         self._recipe = recipe
         self._settings = settings
-        normalise = STAIN_NORMALISERS[recipe.stain_normalisation]
-        self._read = lambda index: normalise(read(index))
+        self._read = read
         self._indices = train["index"].tolist()
-        self._added = AddedPatches(added, train, self._read, settings.seed, recipe.fresh_stitches)
+        self._added = AddedPatches(added, train, read, settings.seed, recipe.fresh_stitches)
         self._ids = [*train["id"], *added["id"]]
         self._targets = np.array([*train["target"], *added["target"]], np.int64)
 

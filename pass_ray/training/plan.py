@@ -135,7 +135,6 @@ class TrialPlan:
             **shared,
             size=data.size,
             backbone=backbone,
-            stain_normalisation=recipe.stain_normalisation,
             flip_averaging=recipe.flip_averaging,
         )
         length = len(rows.train) + len(rows.added)

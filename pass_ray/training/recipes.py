@@ -3,18 +3,11 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
 from pass_ray.kernels.augment import augment
-from pass_ray.kernels.stain import normalise_tissue, normalise_whole_patch, vary_stain_and_focus
-
-STAIN_NORMALISERS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    "none": np.asarray,
-    "tissue": normalise_tissue,
-    "whole patch": normalise_whole_patch,  # Only models of format 1 were trained so.
-}
+from pass_ray.kernels.stain import vary_stain_and_focus
 
 
 @dataclass(frozen=True)
@@ -25,7 +18,6 @@ class Recipe:
     """The fraction of the peak rate, from the epoch, how far through it we are, and the epochs."""
     fresh_stitches: bool = False
     """Whether an added row is drawn anew at each use, with every group as likely to be a donor."""
-    stain_normalisation: Literal["none", "tissue"] = "none"
     balanced: bool = False
     """Whether every class is sampled equally often."""
     label_smoothing: float = 0.0
@@ -51,7 +43,6 @@ RECIPES = {
         1e-3,
         one_cycle,
         fresh_stitches=True,
-        stain_normalisation="tissue",
         balanced=True,
         label_smoothing=0.1,
         flip_averaging=True,

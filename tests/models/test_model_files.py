@@ -20,7 +20,7 @@ def config():
         size=(40, 32),
         field_um=20.0,
         backbone=resolve_backbone("test_resnet"),
-        stain_normalisation="tissue",
+        flip_averaging=True,
         operating_point=OperatingPoint(1.5, (0.1, -0.1)),
         seen=SeenGroups.of(["TCGA-01", "TCGA-02", ""]),
         held_out=HeldOutScores.of(np.array([0, 1]), np.array(["TCGA-01"] * 2), np.eye(2)),

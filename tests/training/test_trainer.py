@@ -72,6 +72,14 @@ def test_a_restored_trainer_goes_on_exactly():
     torch.testing.assert_close(resumed.best, first)
 
 
+def test_robust_leaves_glass_white_and_keeps_it_apart_from_tissue():
+    glass = np.full((32, 32, 3), 245, np.uint8)
+    settings, recipe = TrainSettings(batch_size=8, recipe="robust"), RECIPES["robust"]
+    batches = TrainingBatches(ROWS, ROWS[:0], lambda index: glass, recipe, settings, 8)
+    colour = np.concatenate([images for images, _ in batches.epoch(0)]).mean((0, 1, 2))
+    assert colour == pytest.approx([245] * 3, abs=4)
+
+
 def test_rare_classes_fill_half_of_a_balanced_epoch_and_no_row_repeats_early():
     rows = manifest_of(["a"] * 18 + ["b"] * 2).assign(index=range(20))
     for recipe, expected in (("robust", [20, 20]), ("paper", [36, 4])):
