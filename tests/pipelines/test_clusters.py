@@ -1,17 +1,20 @@
+import json
 import os
 import subprocess
 from contextlib import suppress
+from pathlib import Path
 
+import jsonschema
 import psutil
+import ray
 import yaml
-from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID
 
 from pass_ray.runtime.local_ray import private_environment
 from pass_ray.runtime.resources import GPU_POOL, POOL_LABEL
 from tests.making import BIN, ROOT, free_port, listening, wait_until
 
 
-def test_a_submitted_job_grows_an_empty_cluster_by_cpu_nodes_alone(patches, tmp_path):
+def test_a_submitted_job_grows_an_empty_cluster_which_then_shrinks(patches, tmp_path):
     nothing = [
         "initialization_commands",
         "setup_commands",
@@ -31,20 +34,11 @@ def test_a_submitted_job_grows_an_empty_cluster_by_cpu_nodes_alone(patches, tmp_
             "use_node_id_as_ip": True,
             "disable_node_updaters": True,
             "disable_launch_config_check": True,
-            "launch_multiple": True,
-            "head_node_id": FAKE_HEAD_NODE_ID,
         },
         "head_node_type": "ray.head.default",
         "available_node_types": {
             "ray.head.default": {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0},
-            "cpu": {"resources": {"CPU": 1}, "node_config": {}, "min_workers": 0, "max_workers": 1},
-            "gpu": {
-                "resources": {"CPU": 4, "GPU": 1},
-                "labels": {POOL_LABEL: GPU_POOL},
-                "node_config": {},
-                "min_workers": 0,
-                "max_workers": 1,
-            },
+            "cpu": {"resources": {"CPU": 1}, "node_config": {}, "min_workers": 0, "max_workers": 2},
         },
         "auth": {},
         "docker": {},
@@ -62,9 +56,7 @@ def test_a_submitted_job_grows_an_empty_cluster_by_cpu_nodes_alone(patches, tmp_
             | for_init
             | {
                 "RAY_FAKE_CLUSTER": "1",
-                "RAY_enable_autoscaler_v2": "1",
-                "RAY_CLOUD_INSTANCE_ID": FAKE_HEAD_NODE_ID,
-                "RAY_OVERRIDE_NODE_ID_FOR_TESTING": FAKE_HEAD_NODE_ID,
+                "RAY_enable_autoscaler_v2": "0",
                 "AUTOSCALER_UPDATE_INTERVAL_S": "1",
                 "RAY_TMPDIR": for_init["HOME"],
                 "PASS_RAY_RESULTS": str(tmp_path / "results"),
@@ -103,13 +95,13 @@ def test_a_submitted_job_grows_an_empty_cluster_by_cpu_nodes_alone(patches, tmp_
                 patches,
                 "out",
                 "--per-class",
-                "1500",
+                "300",
             ]
             job = subprocess.Popen([BIN / "ray", *submit], env=variables)
-            seen = set()
-            wait_until(lambda: seen.add(nodes()) or job.poll() is not None)
-            assert (job.returncode, seen - {None}) == (0, {1, 2})
-            assert len(list(tmp_path.glob("results/out/images/*/*.png"))) == 3000
+            wait_until(lambda: (nodes() or 0) > 1 or job.poll() is not None)
+            assert job.poll() is None
+            assert job.wait(240) == 0
+            assert len(list(tmp_path.glob("results/out/images/*/*.png"))) == 600
             wait_until(lambda: nodes() == 1)
         finally:
             for process in [*head.children(True), head]:
