@@ -27,7 +27,7 @@ package: .venv/dev.installed
 	cd dist && $(RUN) ../.venv-wheel/bin/python ../tests/wheel_check.py
 	$(INSTALL) --dry-run --constraint cluster/constraints.txt '.[train]' boto3
 
-benchmark: .venv/dev.installed .venv-peers/installed .venv-tiler/installed .venv-lazyslide/installed
+benchmark: .venv/dev.installed .venv-peers/installed .venv-tiler/installed .venv-lazyslide/installed .torchmil
 	$(BIN)/hf download --quiet timm/resnet50.tv_in1k model.safetensors
 	$(BIN)/hf download --quiet timm/vit_small_patch16_224.dino model.safetensors
 	$(RUN) $(BIN)/python -m benchmarks $(ONLY)
@@ -61,6 +61,11 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv-lazyslide
 	.venv-lazyslide/bin/pip install --quiet lazyslide==0.13.0
 	touch $@
+
+# Beside our own torch, so that both sides use the same.
+.torchmil: .venv/dev.installed
+	$(INSTALL) --no-deps --target $@ torchmil==1.0.2 tensordict torchmetrics einops pyvers orjson \
+		lightning-utilities importlib_metadata zipp
 
 # histolab's pinned libraries have wheels up to Python 3.10.
 TILER_PYTHON ?= python3.10

@@ -1,3 +1,3 @@
 """The release, below everything that records it."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
