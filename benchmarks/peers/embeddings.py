@@ -25,7 +25,12 @@ def tiled(path):
 def tiles_per_second(slide, model, **options):
     started = time.perf_counter()
     lazyslide.tl.feature_extraction(
-        slide, model.encode_image, transform=model.get_transform(), pbar=False, **options
+        slide,
+        lambda images: model.encode_image(images).float(),  # It can't store bfloat16 itself.
+        transform=model.get_transform(),
+        key_added="features",
+        pbar=False,
+        **options,
     )
     return len(slide["tiles"]) / (time.perf_counter() - started)
 
@@ -46,5 +51,6 @@ if __name__ == "__main__":
             "fixed": fixed + loading,
             "rate": tiles_per_second(slide, model),
             "amp_rate": with_amp,
+            "tiles": len(slide["tiles"]),
         }
     print(json.dumps(results))

@@ -13,7 +13,7 @@ from pass_ray.kernels.arrays import as_rgb
 from pass_ray.messages import require, require_extra
 from pass_ray.models.descriptors import Descriptor, EncoderDescriptor, MclbpDescriptor
 from pass_ray.models.extractors import FeatureExtractor
-from pass_ray.models.stored_features import FeatureStore
+from pass_ray.models.stored_features import FeatureStore, read_calibration
 from pass_ray.settings.common import Precision
 from pass_ray.settings.features import DescriptorSettings
 
@@ -52,6 +52,7 @@ def load_encoder(
     device: str = "cpu",
     precision: Precision = "auto",
     batch_size: int | None = None,
+    sample: Sequence[ArrayLike] = (),
     **settings: Any,
 ) -> Encoder:
     """Get a frozen encoder. This needs no Ray.
@@ -63,6 +64,7 @@ def load_encoder(
         device: "cpu", or a CUDA device.
         precision: "auto", "full" or "int8", as for `--precision`.
         batch_size: The most patches that the network takes at once.
+        sample: Some tens of your patches, to check the precision on and to calibrate int8.
         **settings: `mean`, `std`, `encoder_size`, `encoder_pooling`, `layers`, `turns` or
             `pooling`, as in `FeatureSettings`.
 
@@ -72,7 +74,9 @@ def load_encoder(
     Raises:
         InputError: If the name is unknown, or the weights can't be had or do not fit it.
     """
-    name, weights = str(name), str(weights)
+    name = str(name)
+    weights = str(weights)
+    patches = [as_rgb(image) for image in sample]
     if store := FeatureStore.open(name if storage.is_remote(name) else storage.absolute(name)):
         require(
             weights == "pretrained" and not settings,
@@ -80,9 +84,10 @@ def load_encoder(
         )
         config = store.config
         stored = {"float32": "full", "qint8": "int8"}.get(config.precision, "auto")
+        patches = read_calibration(store.calibration_file) or patches
         chosen = stored if precision == "auto" else precision
         extractor = FeatureExtractor(
-            config.descriptor, store.encoder_file or {}, device, chosen, batch_size
+            config.descriptor, store.encoder_file or {}, device, chosen, batch_size, patches
         )
         return Encoder(extractor, config.size)
     descriptor = resolve_descriptor(
@@ -94,7 +99,7 @@ def load_encoder(
 
         first = first_weights(descriptor.backbone, 0, (descriptor.size,) * 2, weights)
         tensors = {key: value.numpy() for key, value in first.items()}
-    return Encoder(FeatureExtractor(descriptor, tensors, device, precision, batch_size))
+    return Encoder(FeatureExtractor(descriptor, tensors, device, precision, batch_size, patches))
 
 
 def resolve_descriptor(settings: DescriptorSettings) -> Descriptor:

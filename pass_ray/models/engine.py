@@ -1,6 +1,6 @@
 """Inference: the fastest runtime and precision for a device that keep a network's results."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -11,12 +11,7 @@ from pass_ray.messages import JobError, require, say
 from pass_ray.models import openvino_library, openvino_runtime
 from pass_ray.models.network_source import NetworkSource
 from pass_ray.models.openvino_runtime import Conversion, OpenVinoRunner
-from pass_ray.models.precision_check import (
-    CHECKED_PATCHES,
-    LEAST_AGREEMENT,
-    agreement,
-    tissue_patches,
-)
+from pass_ray.models.precision_check import LEAST_AGREEMENT, Patches, agreement
 
 if TYPE_CHECKING:
     from pass_ray.models.backbone import Network
@@ -34,7 +29,7 @@ class _Prepared:
     run: Callable[[np.ndarray], np.ndarray]
     batch: int
     expected: np.ndarray | None = None
-    """The check's results in float32, if they are already known."""
+    """What float32 gives for our own patches, if the network was converted."""
 
 
 class Engine:
@@ -48,6 +43,8 @@ class Engine:
             "float32", "bfloat16", "float16" and "qint8" are for a choice that `choose` has
             already made, and are used unchecked.
         batch_size: The most patches to take at once. It is halved whenever memory runs out.
+        sample: Some tens of uint8 patches like those to come, to check on and to calibrate int8.
+            Without them a picture of tissue that comes with scikit-image serves, less well.
 
     Raises:
         InputError: If `precision` or `batch_size` is none of those.
@@ -59,9 +56,10 @@ class Engine:
         device: str = "cpu",
         precision: str = "auto",
         batch_size: int | None = None,
+        sample: Sequence[np.ndarray] = (),
     ) -> None:
         require(
-            precision in ("auto", "full", "int8", *LEAST_AGREEMENT),
+            precision in ("auto", "full", "int8", "float32", *LEAST_AGREEMENT),
             f"The precision must be auto, full or int8, not {precision!r}.",
         )
         require(batch_size is None or batch_size >= 1, "The batch size must be at least 1.")
@@ -69,6 +67,7 @@ class Engine:
         self._device = str(device)
         self._wanted = "float32" if precision == "full" else precision
         self._batch_size = batch_size
+        self._patches = Patches(sample)
         self._chosen: dict[Size, str] = {}
         self._prepared: dict[tuple[Size, str], _Prepared] = {}
 
@@ -105,7 +104,7 @@ class Engine:
             say("int8 is only for CPUs, with OpenVINO. Using --precision auto.")
         for precision in candidates:
             least = min(self._agreement(size, precision) for size in sizes)
-            if least >= LEAST_AGREEMENT[precision]:
+            if least >= self._patches.least_agreement(precision):
                 return precision
             say(
                 f"{self.source.spec.name} will not run in {precision}, where its cosine to float32 "
@@ -130,10 +129,10 @@ class Engine:
         prepared = self._prepare(size, precision)
         if precision == "qint8" and prepared.expected is None:
             return 0.0  # It did not convert.
-        patches = tissue_patches("check", CHECKED_PATCHES, size)
+        patches = self._patches.for_check(size)
         expected = prepared.expected
-        if expected is None:
-            expected = self._apply(self._in_torch("float32", CHECKED_PATCHES), patches)
+        if expected is None or len(self._patches.sample):
+            expected = self._apply(self._in_torch("float32", len(patches)), patches)
         return agreement(self._apply(prepared, patches), expected, bool(self.source.classes))
 
     def _prepare(self, size: Size, precision: str) -> _Prepared:
@@ -162,7 +161,8 @@ class Engine:
         int8 = precision == "qint8"
         if not (self._can_convert() and (int8 or self.source.parameters >= FEWEST_CONVERTED)):
             return None
-        conversion = Conversion(self.source, size, batch, int8)
+        calibration = self._patches.for_calibration(size) if int8 else None
+        conversion = Conversion(self.source, size, batch, calibration)
         if not conversion.graph:
             return None
         return _Prepared(OpenVinoRunner(conversion, precision), batch, conversion.expected)

@@ -33,6 +33,7 @@ class FeatureExtractor:
         device: "cpu" or "cuda".
         precision: As for `Engine`.
         batch_size: Likewise.
+        sample: Likewise.
     """
 
     def __init__(
@@ -42,16 +43,15 @@ class FeatureExtractor:
         device: str = "cpu",
         precision: str = "auto",
         batch_size: int | None = None,
+        sample: Sequence[np.ndarray] = (),
     ) -> None:
         self.descriptor = descriptor
         self._weights = tensors
         self._device = device
         self._precision = precision
         self._batch_size = batch_size
+        self._sample = sample
         self._is_mclbp = isinstance(descriptor, MclbpDescriptor)
-
-    def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if name != "_engine"}
 
     def pixels(self, image: np.ndarray) -> np.ndarray:
         """What the descriptor sees, as floats from 0 to 1: grey for MCLBP, RGB for an encoder."""
@@ -148,6 +148,5 @@ class FeatureExtractor:
         assert isinstance(descriptor, EncoderDescriptor)
         source = NetworkSource(descriptor.backbone, 0, (descriptor.size,) * 2, self._weights)
         is_full = descriptor.full_precision and self._precision == "auto"
-        return Engine(
-            source, self._device, "full" if is_full else self._precision, self._batch_size
-        )
+        precision = "full" if is_full else self._precision
+        return Engine(source, self._device, precision, self._batch_size, self._sample)

@@ -17,23 +17,28 @@ from timm.models.vision_transformer import Block, VisionTransformer
 from pass_ray.io.images import Size
 from pass_ray.models.backbone import Network
 from pass_ray.models.openvino_library import import_quietly, without_telemetry
-from pass_ray.models.precision_check import CHECKED_PATCHES, tissue_patches
+from pass_ray.models.openvino_runtime import compile_model
+from pass_ray.models.precision_check import Patches, agreement
 from pass_ray.models.torch_runtime import TorchRunner
 
-_CALIBRATION_PATCHES = 64
+_LEAST_FAITHFUL = 0.9999
 
 
-def write_conversion(network: Network, size: Size, batch: int, int8: bool, path: str) -> None:
+def write_conversion(
+    network: Network, size: Size, batch: int, calibration: np.ndarray | None, path: str
+) -> None:
     """Write the file that `Conversion` reads. If the network won't convert, it has no graph."""
     in_float32 = TorchRunner(network, "cpu", "float32")
-    patches = tissue_patches("check", CHECKED_PATCHES, size)
+    patches = Patches().for_check(size)
     tensors = {"expected": np.concatenate([in_float32(patch[None]) for patch in patches])}
     with tempfile.TemporaryDirectory(prefix="pass-ray-") as folder:
         graph = Path(folder, "network.xml")
         try:
             with without_telemetry(), _silenced():
                 model = _converted(network, size, batch)
-                model = _quantised(model, network, size, batch) if int8 else model
+                _require_faithful(model, patches, tensors["expected"], network.classes)
+                if calibration is not None:
+                    model = _quantised(model, calibration, batch)
                 import_quietly("openvino").save_model(model, graph, compress_to_fp16=False)
         except (MemoryError, OSError, ImportError):
             raise  # These may pass, so they must not be kept as the answer.
@@ -50,6 +55,15 @@ def _converted(network: Network, size: Size, batch: int) -> Any:
         return import_quietly("openvino").convert_model(
             network, example_input=example, input=list(example.shape)
         )
+
+
+def _require_faithful(model: Any, patches: np.ndarray, expected: np.ndarray, classes: int) -> None:
+    """Tracing can go wrong in silence, as when a network branches on its input."""
+    shape = list(model.input().shape)
+    batch = np.resize(patches, shape).astype(np.float32)
+    found = compile_model(model, "float32")(batch)[0][: len(expected)]
+    if agreement(found, expected[: len(found)], bool(classes)) < _LEAST_FAITHFUL:
+        raise ValueError("The converted network gives other results.")
 
 
 class _ClassTokenBlock(torch.nn.Module):
@@ -80,10 +94,10 @@ def _class_token_alone_at_last(model: Any) -> Iterator[None]:
         model.blocks[-1] = last
 
 
-def _quantised(model: Any, network: Network, size: Size, batch: int) -> Any:
+def _quantised(model: Any, patches: np.ndarray, batch: int) -> Any:
     nncf = import_quietly("nncf")
-    count = max(_CALIBRATION_PATCHES // batch, 2)
-    patches = tissue_patches("calibration", count * batch, size).astype(np.float32)
+    count = -(-len(patches) // batch)
+    patches = np.resize(patches, (count * batch, *patches.shape[1:])).astype(np.float32)
     operations = {node.get_type_name() for node in model.get_ops()}
     has_attention = operations & {"ScaledDotProductAttention", "Softmax"}
     return nncf.quantize(

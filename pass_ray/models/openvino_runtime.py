@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from safetensors import safe_open
 
+from pass_ray.data.patches import pixel_digest
 from pass_ray.io.cache import kept_file
 from pass_ray.io.images import Size
 from pass_ray.models.network_source import NetworkSource
@@ -31,16 +32,31 @@ def reduced_precisions() -> list[str]:
     return [name for name, short in _TYPES.items() if short == native != "f32"]
 
 
+def compile_model(model: Any, precision: str) -> Any:
+    # Pinning would put every worker on the first core.
+    options: dict[str, object] = {"ENABLE_CPU_PINNING": False}
+    if precision in _TYPES:  # What int8 leaves in floats takes the CPU's fastest type.
+        options["INFERENCE_PRECISION_HINT"] = _TYPES[precision]
+    if (threads := os.environ.get("OMP_NUM_THREADS", "")).isdigit():  # Ray sets it in workers.
+        options["INFERENCE_NUM_THREADS"] = int(threads)
+    return _core().compile_model(model, "CPU", options)
+
+
 class Conversion:
     """A network for batches of one shape. It is made once on a machine, and kept in the cache."""
 
-    def __init__(self, source: NetworkSource, size: Size, batch: int, int8: bool) -> None:
+    def __init__(
+        self, source: NetworkSource, size: Size, batch: int, calibration: np.ndarray | None
+    ) -> None:
+        """It is quantised to int8 if there are patches for `calibration`."""
+
         def write(path: str) -> None:
             from pass_ray.models.openvino_conversion import write_conversion
 
-            write_conversion(source.network, size, batch, int8, path)
+            write_conversion(source.network, size, batch, calibration, path)
 
-        name = repr((source.fingerprint, size, batch, int8, _versions()))
+        patches = None if calibration is None else pixel_digest(calibration)
+        name = repr((source.fingerprint, size, batch, patches, _versions()))
         try:
             self._read(kept_file(name, ".openvino", 4 * source.parameters, write))
         except OSError:  # The cache is read-only or full.
@@ -51,7 +67,7 @@ class Conversion:
     def _read(self, path: str) -> None:
         with safe_open(path, "numpy") as file:
             self.expected: np.ndarray = file.get_tensor("expected")
-            """What torch gives in float32 for the patches of the check."""
+            """What torch gives in float32 for our own patches."""
             self.graph: str | None = file.metadata().get("graph")
             """None if the network does not convert."""
             length = file.get_slice("weights").get_shape()[0] if self.graph else 0
@@ -66,13 +82,7 @@ class OpenVinoRunner:
     def __init__(self, conversion: Conversion, precision: str) -> None:
         self._weights = import_quietly("openvino").Tensor(conversion.weights, shared_memory=True)
         model = _core().read_model(str(conversion.graph).encode(), self._weights)
-        options = {
-            "INFERENCE_PRECISION_HINT": _TYPES.get(precision, "f32"),
-            "ENABLE_CPU_PINNING": False,  # Every worker would be pinned to the first core.
-        }
-        if (threads := os.environ.get("OMP_NUM_THREADS", "")).isdigit():  # Ray sets it in workers.
-            options["INFERENCE_NUM_THREADS"] = int(threads)
-        self._compiled = _core().compile_model(model, "CPU", options)
+        self._compiled = compile_model(model, precision)
 
     def __call__(self, images: np.ndarray) -> np.ndarray:
         request = self._compiled.create_infer_request()  # One serves only one thread at a time.

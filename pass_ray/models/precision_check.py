@@ -1,5 +1,7 @@
 """Whether a faster way to run a network gives what float32 does, on real tissue."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
@@ -8,17 +10,42 @@ from pass_ray.io.images import Size, resize
 from pass_ray.kernels.seeds import generator
 
 CHECKED_PATCHES = 8
-LEAST_AGREEMENT = {"float32": 0.9999, "bfloat16": 0.995, "float16": 0.995, "qint8": 0.98}
+CALIBRATION_PATCHES = 48
+LEAST_AGREEMENT = {"bfloat16": 0.995, "float16": 0.995, "qint8": 0.98}
+# Networks lose several times more on a cohort's patches than on the one picture that we have.
+_MARGIN_WITHOUT_SAMPLE = 4
 # The optical densities, in red, green and blue, of haematoxylin and eosin on a typical slide.
 _HE_DENSITIES = np.array([[0.65, 0.70, 0.29], [0.07, 0.99, 0.11]])
+
+
+@dataclass(frozen=True)
+class Patches:
+    """What a network is checked and calibrated on: a sample of the user's, or else our own."""
+
+    sample: Sequence[np.ndarray] = ()
+
+    def for_check(self, size: Size) -> np.ndarray:
+        if not len(self.sample):
+            return tissue_patches("check", CHECKED_PATCHES, size)
+        return np.stack([resize(patch, size) for patch in self.sample[:CHECKED_PATCHES]])
+
+    def for_calibration(self, size: Size) -> np.ndarray:
+        """Others than those of the check, if there are enough."""
+        if not len(self.sample):
+            return tissue_patches("calibration", CALIBRATION_PATCHES, size)
+        start = CHECKED_PATCHES if len(self.sample) >= 2 * CHECKED_PATCHES else 0
+        chosen = self.sample[start : start + CALIBRATION_PATCHES]
+        return np.stack([resize(patch, size) for patch in chosen])
+
+    def least_agreement(self, precision: str) -> float:
+        margin = 1 if len(self.sample) else _MARGIN_WITHOUT_SAMPLE
+        return 1 - (1 - LEAST_AGREEMENT[precision]) / margin
 
 
 def tissue_patches(purpose: str, count: int, size: Size) -> np.ndarray:
     """(count, H, W, 3) uint8 crops of the colon biopsy that comes with scikit-image.
 
-    They differ for each `purpose`, and depend on no data of the user's. So a network is prepared
-    alike on every worker and in every job. Most are recoloured as haematoxylin and eosin, from
-    pale to dark.
+    They differ for each `purpose`. Most are recoloured as haematoxylin and eosin, pale to dark.
     """
     pixels, stains = _biopsy()
     rng = generator(0, purpose)

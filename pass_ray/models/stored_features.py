@@ -29,6 +29,7 @@ from pass_ray.runs.record import MANIFEST_FILE, Record, read_json, read_record, 
 
 CONFIG_FILE = "features.json"
 ENCODER_FILE = "encoder.safetensors"
+CALIBRATION_FILE = "calibration.safetensors"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,6 +106,12 @@ class FeatureStore:
         is_encoder = isinstance(self.config.descriptor, EncoderDescriptor)
         return storage.join(self.path, ENCODER_FILE) if is_encoder else None
 
+    @property
+    def calibration_file(self) -> str | None:
+        """The patches that int8 was calibrated on, if it was used. See `read_calibration`."""
+        is_int8 = self.config.precision == "qint8"
+        return storage.join(self.path, CALIBRATION_FILE) if is_int8 else None
+
     def encoder_tensors(self) -> dict[str, np.ndarray]:
         """What `FeatureExtractor` takes beside `config.descriptor`."""
         return read_tensors(self.encoder_file)
@@ -159,6 +166,15 @@ class FeatureStore:
 
 def read_tensors(path: str | None) -> dict[str, np.ndarray]:
     return safetensors.numpy.load(storage.read_bytes(path)) if path else {}
+
+
+def read_calibration(path: str | None) -> list[np.ndarray]:
+    return list(read_tensors(path).get("patches", ()))
+
+
+def write_calibration(path: str, patches: Sequence[np.ndarray]) -> None:
+    tensors = {"patches": np.stack(patches)} if patches else {}
+    storage.write_bytes(path, safetensors.numpy.save(tensors))
 
 
 def read_features(

@@ -12,7 +12,7 @@ from pass_ray.data.scale import field_width
 from pass_ray.io import storage
 from pass_ray.messages import InputError, counted, tally
 from pass_ray.models.descriptors import EncoderDescriptor
-from pass_ray.models.stored_features import CONFIG_FILE, ENCODER_FILE, StoreConfig
+from pass_ray.models.stored_features import CALIBRATION_FILE, CONFIG_FILE, ENCODER_FILE, StoreConfig
 from pass_ray.pipelines.features_inputs import PatchInput, SlideInput
 from pass_ray.pipelines.features_plan import FeaturePlan, new_plan
 from pass_ray.pipelines.features_tasks import FileComputer
@@ -71,6 +71,7 @@ def features(
     inputs, keys = source.plan_files(plan, views)
     outputs = [MANIFEST_FILE, CONFIG_FILE]
     outputs += [ENCODER_FILE] if isinstance(plan.descriptor, EncoderDescriptor) else []
+    outputs += [CALIBRATION_FILE] if settings.precision == "int8" else []
     outputs += [SLIDES_FILE] if are_slides else []
     out = output_path(out)
     with open_run(
@@ -90,9 +91,11 @@ def features(
                         if settings.export and len(shard.rows):
                             _export(shard, files[key].name, run)
                         results.write(key, shard)
-        if encoder_file:
-            with storage.writing(run.path(ENCODER_FILE)) as partial:
-                storage.copy(encoder_file, partial)
+        calibration_file = plan.calibration_file(run) if kept_precision(run) == "qint8" else None
+        for name, path in ((ENCODER_FILE, encoder_file), (CALIBRATION_FILE, calibration_file)):
+            if path:
+                with storage.writing(run.path(name)) as partial:
+                    storage.copy(path, partial)
         done = results.merge_into(run.path(MANIFEST_FILE), source.schema)
         _conclude(run, plan, views, done, are_slides)
         return run.report()

@@ -170,7 +170,9 @@ class Extraction:
     def _files_to_compute(self) -> dict[str, FeatureFile]:
         is_stored = self._stored_digests.notna()
         lacking = [view for view in self.views if view not in self._stored_views]
-        rows = self._rows[[name for name in ("id", "slide", *PIXEL_COLUMNS) if name in self._rows]]
+        rows = self._rows[
+            [name for name in ("id", "slide", "split", *PIXEL_COLUMNS) if name in self._rows]
+        ]
         files = {}
         for folder, some, views in (
             ("more-views", rows[is_stored], lacking),

@@ -17,7 +17,7 @@ from pass_ray.kernels.mclbp import SMALLEST_SIDE
 from pass_ray.messages import require, require_extra, say
 from pass_ray.models.descriptors import Descriptor, EncoderDescriptor
 from pass_ray.models.encoders import resolve_descriptor
-from pass_ray.models.stored_features import ENCODER_FILE, FeatureStore
+from pass_ray.models.stored_features import CALIBRATION_FILE, ENCODER_FILE, FeatureStore
 from pass_ray.models.weight_files import network_files, network_stamp
 from pass_ray.runs.record import read_record
 from pass_ray.runs.run_folder import Run
@@ -93,13 +93,17 @@ class FeaturePlan:
             return None
         if self.store:
             return self.store.encoder_file
-        is_update = run.reusable.get("context") == run.inputs.context
-        if is_update and run.earlier.is_intact(ENCODER_FILE):
-            return storage.join(run.out, ENCODER_FILE)  # The hub's may have changed since.
+        if earlier := _earlier_file(run, ENCODER_FILE):
+            return earlier  # The hub's weights may have changed since.
         from pass_ray.models.pretrained import stage_weights
 
         size = (self.descriptor.size,) * 2
         return stage_weights(self.descriptor.backbone, 0, size, self.settings.weights, run.work)
+
+    def calibration_file(self, run: Run) -> str:
+        """Where int8's patches are, or will be. New vectors must share them with stored ones."""
+        stored = self.store.calibration_file if self.store else _earlier_file(run, CALIBRATION_FILE)
+        return stored or storage.join(run.work, CALIBRATION_FILE)
 
     def require_views(self, views: Sequence[View]) -> None:
         """Raise InputError if one of `views` can't be computed."""
@@ -113,6 +117,12 @@ class FeaturePlan:
             smallest > SMALLEST_SIDE,
             f"--downsample {coarsest} leaves only {smallest} px a side. Lower it.",
         )
+
+
+def _earlier_file(run: Run, name: str) -> str | None:
+    """That file of the run that `run` updates, if it has it."""
+    is_update = run.reusable.get("context") == run.inputs.context
+    return storage.join(run.out, name) if is_update and run.earlier.is_intact(name) else None
 
 
 def new_plan(settings: DescriptorSettings, native_size: Size) -> FeaturePlan:

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from pass_ray.data.feature_store import View
 from pass_ray.io import storage
+from pass_ray.messages import require
 from pass_ray.models.descriptors import EncoderDescriptor
 from pass_ray.models.extractors import FeatureExtractor
 from pass_ray.pipelines.features_join import join_batches
@@ -27,6 +28,7 @@ from pass_ray.settings.common import batch_size_of
 
 TILED_STAGE = "tiled"
 GPU_DEVICE = "cuda"
+_SAMPLED_FILES = 8  # The slides that a network is checked on. Each may have to be fetched whole.
 _LARGEST_SHARING_BYTES = 2e9  # A network with more weights than this keeps a card busy alone.
 
 
@@ -45,17 +47,17 @@ class FeatureFile:
 
     def batch_keys(self, size: int) -> list[str]:
         """They name the size too, since a run may resume on a device that takes another."""
-        return [f"{number}x{size}" for number in range(-(-self._length // size))]
+        return [f"{number}x{size}" for number in range(-(-self.length // size))]
 
     def batch(self, number: int, size: int) -> Rows:
         start = number * size
         if isinstance(self.rows, pd.DataFrame):
             return self.rows.iloc[start : start + size]
-        length = min(size, self._length - start)
+        length = min(size, self.length - start)
         return replace(self.rows, start=self.rows.start + start, length=length)
 
     @property
-    def _length(self) -> int:
+    def length(self) -> int:
         return len(self.rows) if isinstance(self.rows, pd.DataFrame) else self.rows.length
 
 
@@ -151,30 +153,33 @@ class FileComputer:
 
     @cached_property
     def _worker(self) -> FeatureWorker:
-        descriptor = self.plan.descriptor
-        encoder_file = self.plan.stage_encoder(self.run)
-        batch_size = batch_size_of(self.session.options)
-        device = GPU_DEVICE if self._gpu else "cpu"
-        precision: str = "float32"
-        sizes = {}
-        if encoder_file:
-            wanted = self.plan.settings.precision
-            extractor = FeatureExtractor(descriptor, encoder_file, device, wanted, batch_size)
-            views = {view for file in self.files.values() for view in file.views}
-            sizes = {view: extractor.input_size(view) for view in sorted(views)}
-            precision = settle_precision(
-                lambda _: extractor.choose_precision(list(sizes)), self.run, self.session, self._gpu
-            )
-        return FeatureWorker(
-            descriptor=descriptor,
-            size=self.plan.size,
-            seed=self.plan.settings.seed,
+        plan = self.plan
+        worker = FeatureWorker(
+            descriptor=plan.descriptor,
+            size=plan.size,
+            seed=plan.settings.seed,
             schema=self.schema,
             folder=storage.join(self.run.work, "batches"),
             tiled=self.run.shards(TILED_STAGE, []),
-            encoder_file=encoder_file,
-            input_sizes=sizes,
-            device=device,
-            precision=precision,
-            batch_size=batch_size,
+            encoder_file=plan.stage_encoder(self.run),
+            input_sizes={},
+            device=GPU_DEVICE if self._gpu else "cpu",
+            precision=plan.settings.precision,
+            batch_size=batch_size_of(self.session.options),
+            calibration_file=plan.calibration_file(self.run),
         )
+        files = [file for file in self.files.values() if file.length]
+        if not (worker.encoder_file and files):
+            return worker
+        extractor = FeatureExtractor(plan.descriptor, worker.encoder_file)
+        views = sorted({view for file in files for view in file.views})
+        worker.input_sizes = {view: extractor.input_size(view) for view in views}
+        sources = [file.rows for file in files[:: -(-len(files) // _SAMPLED_FILES)]]
+        precision = settle_precision(
+            lambda _: worker.choose_precision(sources), self.run, self.session, self._gpu
+        )
+        require(
+            precision != "qint8" or storage.exists(worker.calibration_file),
+            f"{self.run.out} has lost the patches that int8 was calibrated on. Choose another OUT.",
+        )
+        return replace(worker, precision=precision)

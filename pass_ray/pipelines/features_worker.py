@@ -16,9 +16,12 @@ from pass_ray.data.patches import pixel_digest, read_scales
 from pass_ray.data.tile_index import ManifestRange
 from pass_ray.io import storage
 from pass_ray.io.images import Size
+from pass_ray.io.names import TRAIN
 from pass_ray.io.rows import is_box
 from pass_ray.models.descriptors import Descriptor
 from pass_ray.models.extractors import FeatureExtractor
+from pass_ray.models.precision_check import CALIBRATION_PATCHES, CHECKED_PATCHES
+from pass_ray.models.stored_features import read_calibration, write_calibration
 from pass_ray.pipelines.slide_tasks import TileRange
 from pass_ray.runs.shards import Shard, ShardStore
 
@@ -55,15 +58,43 @@ class FeatureWorker:
     device: str
     precision: str
     batch_size: int | None
+    calibration_file: str
 
     def shards(self, file: str, keys: Sequence[str] = ()) -> ShardStore:
         return ShardStore(storage.join(self.folder, file), keys)
 
     @cached_property
     def _extractor(self) -> FeatureExtractor:
+        is_int8 = self.precision == "qint8"
+        return self._extractor_for(read_calibration(self.calibration_file if is_int8 else None))
+
+    def _extractor_for(self, sample: Sequence[np.ndarray]) -> FeatureExtractor:
         return FeatureExtractor(
-            self.descriptor, self.encoder_file or {}, self.device, self.precision, self.batch_size
+            self.descriptor,
+            self.encoder_file or {},
+            self.device,
+            self.precision,
+            self.batch_size,
+            sample,
         )
+
+    def choose_precision(self, sources: Sequence[Rows]) -> str:
+        """Check the network on a sample of these rows, which is kept if int8 is chosen."""
+        is_kept = storage.exists(self.calibration_file)
+        sample = read_calibration(self.calibration_file) if is_kept else self._sample(sources)
+        precision = self._extractor_for(sample).choose_precision(list(self.input_sizes))
+        if precision == "qint8" and not is_kept:
+            write_calibration(self.calibration_file, sample)
+        return precision
+
+    def _sample(self, sources: Sequence[Rows]) -> list[np.ndarray]:
+        """Patches drawn at random, from training rows alone if there are any."""
+        rows = pd.concat(map(self._rows, sources), ignore_index=True)
+        if "split" in rows and (rows["split"] == TRAIN).any():
+            rows = rows[rows["split"] == TRAIN]
+        count = CHECKED_PATCHES + CALIBRATION_PATCHES * (self.precision == "int8")
+        chosen = rows.sample(min(count, len(rows)), random_state=0)
+        return read_scales(chosen, self.size, [1])[1][1]
 
     def read(self, task: BatchTask) -> Shard:
         """Each view's column holds an encoder's inputs, or MCLBP's finished vectors."""

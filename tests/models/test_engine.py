@@ -76,6 +76,13 @@ def test_a_network_that_will_not_convert_runs_in_torch(monkeypatch, tmp_path):
     assert agreement(run(PATCHES), network.outputs(PATCHES).numpy(), False) > 0.995
 
 
+def test_a_network_that_is_traced_wrongly_runs_in_torch():
+    network = tiny("test_resnet")
+    network.register_forward_hook(lambda _, inputs, found: found if inputs[0].any() else -found)
+    expected = network.outputs(PATCHES).numpy()
+    assert np.allclose(Engine(network, precision="full")(PATCHES), expected, atol=1e-5)
+
+
 def test_a_network_that_falls_short_in_16_bits_runs_in_32(in_torch, monkeypatch, capsys):
     monkeypatch.setattr(Engine, "_reduced_precisions", lambda _: ["float16"])
     network = tiny("test_resnet")
@@ -84,6 +91,17 @@ def test_a_network_that_falls_short_in_16_bits_runs_in_32(in_torch, monkeypatch,
     found = Engine(network)(PATCHES)
     assert np.array_equal(found, Engine(network, precision="full")(PATCHES))
     assert "will not run in float16" in "".join(capsys.readouterr())
+
+
+def test_a_network_is_checked_on_the_patches_that_it_is_given(in_torch, monkeypatch):
+    monkeypatch.setattr(Engine, "_reduced_precisions", lambda _: ["float16"])
+    network = tiny("test_resnet")
+    # Only black pixels overflow.
+    network.backbone.register_forward_pre_hook(
+        lambda _, inputs: inputs[0] * (1e6 if inputs[0][0].max() < -0.9 else 1)
+    )
+    assert Engine(network, sample=PATCHES).choose([(32, 32)]) == "float16"
+    assert Engine(network, sample=0 * PATCHES).choose([(32, 32)]) == "float32"
 
 
 def test_a_chosen_precision_is_never_swapped_for_another(monkeypatch):
@@ -133,8 +151,8 @@ def test_int8_is_close_and_the_runtime_contacts_nothing_and_leaves_nothing(tmp_p
         "from pass_ray.models.encoders import load_encoder\n"
         "from tests.making import crop\n"
         "patches = [crop(number, 32) for number in range(8)]\n"
-        "small, full = (load_encoder('test_vit', 'random', encoder_size=32, precision=precision)"
-        ".encode(patches) for precision in ('int8', 'full'))\n"
+        "small, full = (load_encoder('test_vit', 'random', encoder_size=32, precision=precision,"
+        " sample=patches).encode(patches) for precision in ('int8', 'full'))\n"
         "assert 0.01 < np.abs(small - full).max()\n"
         "assert np.corrcoef(small.flat, full.flat).min() > 0.98\n"
         "assert {'openvino', 'nncf'} <= set(sys.modules) and 'ray' not in sys.modules\n"

@@ -1,4 +1,3 @@
-import json
 import subprocess
 import sys
 
@@ -68,7 +67,7 @@ def test_slides_become_features_and_a_new_slide_is_added_alone(command, tmp_path
     slides, out = tmp_path / "slides", tmp_path / "out"
     pyramid(slides / "a.tif", tissue_of(256, 384), mpp=0.25)
     (slides / "broken.svs").write_bytes(b"no slide")
-    flags = (*ENCODER, "--tile-size", 64, "--overlap", 16, "--export", "h5")
+    flags = (*ENCODER, "--tile-size", 64, "--overlap", 16, "--export", "h5", "--precision", "int8")
     done = command("features", slides, out, *flags)
     assert (done.status, "1 failed" in done.text) == (3, True), done.text
 
@@ -77,6 +76,7 @@ def test_slides_become_features_and_a_new_slide_is_added_alone(command, tmp_path
     assert stored[["id", "x", "y"]].values.tolist() == rows[["id", "x", "y"]].values.tolist()
     assert np.array_equal(np.stack(stored["features"]), load_encoder(out).encode(images))
     config = FeatureStore.open(str(out)).config
+    assert config.precision == "qint8"
     assert (config.views, config.size, config.field_um) == ((View(1),), (64, 64), 32)
     with h5py.File(out / "h5/a.h5") as file:
         assert np.array_equal(file["features"], np.stack(stored["features"]))
@@ -92,16 +92,16 @@ def test_slides_become_features_and_a_new_slide_is_added_alone(command, tmp_path
             "level0_height": 256,
         }
 
-    record = json.loads((out / "run.json").read_text())
     pyramid(slides / "b.tif", tissue_of(128, 128), mpp=0.25)
     (slides / "broken.svs").unlink()
     first = (out / "features/slide-a.parquet").stat().st_mtime_ns
-    # An update keeps the run's precision, so it is refused where that can't be had.
-    (out / "run.json").write_text(json.dumps(record | {"precision": "float16"}))
-    done = command("features", slides, out, *flags)
-    assert (done.status, "computes in float16" in done.text) == (1, True), done.text
-    (out / "run.json").write_text(json.dumps(record))
+    calibration = (out / "calibration.safetensors").read_bytes()
     assert command("features", slides, out, *flags).status == 0
+    assert (out / "calibration.safetensors").read_bytes() == calibration
+    images = read_rows(load_manifest(str(out)))[1]
+    assert np.array_equal(
+        np.stack(read_features(out)["features"]), load_encoder(out).encode(images)
+    )
     assert FeatureStore.open(str(out)).slides() == ["a", "b"]
     assert (out / "features/slide-a.parquet").stat().st_mtime_ns == first
     assert pd.read_csv(out / "slides.csv")["tiles"].tolist() == [len(rows), 1]
