@@ -32,7 +32,7 @@ from tests.making import (
     written,
 )
 
-EPOCHS = 30
+EPOCHS = 60
 
 
 class Faults:
@@ -61,7 +61,7 @@ class Faults:
         finally:
             job.kill()
             job.wait()
-        wait_until(lambda: not ray_workers(worker))
+        wait_until(lambda: ray.available_resources().get("CPU") == 1 and not ray_workers(worker))
 
 
 def run(folder, faults):
@@ -80,7 +80,7 @@ def run(folder, faults):
     learning = [*TINY_TRAINING, "--epochs", EPOCHS, "--method", "none"]
     for job, flags, trial, worker in [
         ("train", [], "", "RayTrainWorker"),
-        ("sweep", ["--seeds", 1], "trials/test_resnet-paper-none-seed0/", "ImplicitFunc"),
+        ("sweep", ["--seeds", 1], "trials/test_resnet-paper-none-seed0/", "ray::test_resnet"),
     ]:
         out = folder / job
         words = [job, patches, out, *learning, *flags]

@@ -1,16 +1,11 @@
-import json
 import os
 import subprocess
 from contextlib import suppress
-from pathlib import Path
 
-import jsonschema
 import psutil
-import ray
 import yaml
 
 from pass_ray.runtime.local_ray import private_environment
-from pass_ray.runtime.resources import GPU_POOL, POOL_LABEL
 from tests.making import BIN, ROOT, free_port, listening, wait_until
 
 

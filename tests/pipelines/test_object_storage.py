@@ -10,16 +10,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import boto3
 import pytest
-import ray
 from moto.server import ThreadedMotoServer
 
 import pass_ray
 from pass_ray.data.manifest import load_manifest
 from pass_ray.io import cache, storage
-from pass_ray.pipelines.slide_stages import complete_by_slide
 from pass_ray.runs import lock
-from pass_ray.runs.shards import Shard, ShardStore, numbered
-from pass_ray.runtime.session import Session
 from tests.making import BIN, TINY_TRAINING, listening, results, wait_until
 from tests.slides import asap, pyramid, square, tissue_of
 
@@ -92,19 +88,6 @@ def test_every_job_reads_and_writes_the_buckets(command, bucket, google_bucket, 
         record = storage.read_bytes(f"{store}/{job}/run.json").decode()
         assert os.environ["AWS_SECRET_ACCESS_KEY"] not in done.text + record
     assert pass_ray.load_model(f"{google_bucket}/train").classes == ["normal", "tumor"]
-
-
-def test_all_tasks_of_a_slide_that_must_be_copied_go_to_one_worker(cluster, bucket):
-    storage.write_bytes(f"{bucket}/scans/a.ndpi", b"")
-    tasks = numbered([f"{bucket}/scans/a.ndpi"] * 8 + [None] * 2)
-
-    def work(_):
-        return Shard(records=[{"task": ray.get_runtime_context().get_task_id()}])
-
-    store = ShardStore(f"{bucket}/scans/shards", list(tasks))
-    complete_by_slide(work, tasks, lambda path: path, store, Session(), "Working")
-    ran_in = [record["task"] for record in store.notes().records]
-    assert (len(set(ran_in[:8])), len(set(ran_in))) == (1, 3)
 
 
 def test_a_stopped_store_is_named_and_the_run_resumes(

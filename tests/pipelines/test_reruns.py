@@ -16,7 +16,7 @@ import pass_ray
 from pass_ray.data.manifest import load_manifest
 from pass_ray.data.patches import read_rows
 from pass_ray.runs.run_folder import Run
-from tests.making import crop, ray_workers, results, save, wait_until, written
+from tests.making import crop, ray_workers, results, save, wait_until
 from tests.slides import asap, pyramid, square, tissue_of
 
 STUDY = ("--downsample", 1, 2, "--sigma", 0, "--repeats", 1)
@@ -118,13 +118,12 @@ def test_only_new_and_mended_slides_are_done(command, project):
         ("predict", project / "model", project / "slides", project / "scan"),
     ]
     assert [command(*words).status for words in jobs] == [3, 0, 3]
-    before = times(project, "*/[ofs]*/a.*")
-    assert {"a.overview.jpg", "a.heatmap.jpg"} < before.keys()
-    assert any(name.endswith(".parquet") for name in before)
+    before = times(project, "*/[ofs]*/*a.*")
+    assert {"a.overview.jpg", "slide-a.parquet", "a.heatmap.jpg"} < before.keys()
     add_slide(project, "b")
     add_slide(project, "c")
     assert [command(*words).status for words in jobs] == [0, 0, 0]
-    assert times(project, "*/[ofs]*/a.*") == before
+    assert times(project, "*/[ofs]*/*a.*") == before
     assert not (project / "scan/rejected.csv").exists()
     for table in ("tiles/manifest.parquet", "features/features", "scan/predictions.parquet"):
         assert pd.read_parquet(project / table)["slide"].tolist() == sorted("abc" * 32)
@@ -178,7 +177,7 @@ def test_an_interrupted_jobs_workers_end_before_it_raises(cluster, patches, tmp_
     out = tmp_path / "out"
 
     def interrupt():
-        wait_until(lambda: written(out, "features/*.parquet"))
+        wait_until(lambda: any(out.glob(".pass-ray-work/*/batches/*/*.arrow")))
         os.kill(os.getpid(), signal.SIGINT)
 
     slow = pass_ray.FeatureSettings(size=1024, downsample=(1,), sigma=(0.2,), denoise=True)
