@@ -86,7 +86,7 @@ class Canvas:
 def draw_overview(slide: str, tiled: TiledSlide) -> np.ndarray:
     """An RGB picture of a slide's tissue, artefacts, outlines and kept tiles, under its name."""
     canvas = Canvas(tiled.thumbnail, tiled.bounds)
-    tiles = tiled.tiles
+    tiles = tiled.tiles.sort_values("centred", kind="stable")  # Those lie over the grid's.
     names = sorted({*tiles["label"].unique(), *tiled.areas})
     colours = {
         name: _FIXED.get(name, _SPARE[index % len(_SPARE)]) for index, name in enumerate(names)
