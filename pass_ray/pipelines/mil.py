@@ -153,8 +153,8 @@ def _notes(
     (saved,) = (record["aggregator"] for record in records if record["saved"])
     folds = Counter(record["aggregator"] for record in records if not record["saved"])
     notes = [
-        f"The saved model ({saved}) was refitted on all slides, after {folds.total()} folds by "
-        f"patient ({tally(folds)})."
+        f"Scores are over {folds.total()} folds by patient, whose aggregators were {tally(folds)}. "
+        f"The saved model ({saved}) was then refitted on all slides."
         if folds
         else f"The saved model ({saved}) learned from every slide outside the test split."
     ]
