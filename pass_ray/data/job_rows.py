@@ -57,7 +57,7 @@ def _moved_images(rows: pd.DataFrame, old_out: str, out: str) -> dict[str, str]:
     if old_out == out:
         return {}
     paths = rows["path"][~is_box(rows)]
-    moved = {}
+    moved: dict[str, str] = {}
     paths = paths[paths.str.contains(ABSOLUTE)]
     for folder, same in paths.groupby(paths.map(storage.parent)):
         now = storage.after_move(str(folder), old_out, out)[0]
