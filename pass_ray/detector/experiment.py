@@ -97,7 +97,7 @@ class TransferExperiment:
         _, positions, probabilities = fits[views[0]].calibration
         targets = self.training.targets[positions]
         detected = probabilities.argmax(1) == targets
-        tensors = {}
+        tensors: dict[str, np.ndarray] = {}
         for view, (classifier, calibration) in fits.items():
             tensors |= classifier.tensors(view_name(view))
             for target in range(self.training.classes):

@@ -79,7 +79,8 @@ class GatedAttention(NamedTuple):
 
     def unflattened(self, flat: np.ndarray, dtype: type = np.float32) -> "GatedAttention":
         """Parameters of this one's shapes, with the values of `flat`."""
-        pieces = np.split(flat.astype(dtype), np.cumsum([each.size for each in self])[:-1])
+        ends = np.cumsum([each.size for each in self])
+        pieces: list[np.ndarray] = np.split(flat.astype(dtype), ends[:-1])
         return GatedAttention(*(a.reshape(b.shape) for a, b in zip(pieces, self, strict=True)))
 
     def tile_scores(self, points: np.ndarray) -> np.ndarray:

@@ -80,7 +80,7 @@ def regions(corners: np.ndarray, parts: int) -> np.ndarray:
 def stitched_bags(
     bags: Sequence[Bag],
     parts: int,
-    tile_scores: Callable[[np.ndarray], np.ndarray],
+    tile_scores: Callable[..., np.ndarray],
     rng: np.random.Generator,
 ) -> list[Bag]:
     """A new bag for each of `bags`, from `parts` regions of as many slides of its class.

@@ -72,7 +72,7 @@ def h5_width(path: str) -> int:
     """The D of a file's features, from its header. Raises UnreadableError if it has none."""
     with _opened(path) as file:
         features = file.get("features")
-        shape = getattr(features, "shape", ())
+        shape: tuple[int, ...] = getattr(features, "shape", ())
         if len(shape) < 2 or set(shape[:-2]) - {1} or features.dtype.kind not in "fiu":
             raise UnreadableError("no `features` of shape (tiles, dimensions)")
         if 0 in shape:

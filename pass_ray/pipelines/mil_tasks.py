@@ -112,7 +112,7 @@ class MilWorker:
             partial(self._read_tiles, row),
             int(self.slides["target"].iloc[row]),
         )
-        digest = hashlib.sha256(np.ascontiguousarray(features[:: len(rows) // allowance + 1]))
+        digest = hashlib.sha256(features[:: len(rows) // allowance + 1].tobytes())
         return _Sampled(slide, rows.iloc[positions], digest.hexdigest())
 
     def _fit(self, training: np.ndarray) -> Fit:

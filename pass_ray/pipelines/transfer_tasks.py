@@ -122,7 +122,7 @@ class TransferWorker:
     def _score(self, task: TransferTask) -> Shard:
         positive = positive_class(self.config.classes, self.config.positive)
         experiments = self._experiments(task.partition)
-        records = []
+        records: list[dict[str, Any]] = []
         for high, low in scale_pairs(self.settings):
             if low == task.low.downsample:
                 views = (View(high), task.low)
