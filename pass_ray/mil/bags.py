@@ -1,10 +1,12 @@
 """Training bags in memory, and new bags stitched from regions of several slides."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import isqrt
 
 import numpy as np
+
+from pass_ray.models.affine import Affine
 
 _GUARD_TILES = 3  # A region is judged by the mean score of this many of its highest tiles.
 
@@ -80,7 +82,7 @@ def regions(corners: np.ndarray, parts: int) -> np.ndarray:
 def stitched_bags(
     bags: Sequence[Bag],
     parts: int,
-    tile_scores: Callable[..., np.ndarray],
+    tile_scores: Affine,
     rng: np.random.Generator,
 ) -> list[Bag]:
     """A new bag for each of `bags`, from `parts` regions of as many slides of its class.

@@ -10,6 +10,7 @@ from pass_ray.mil.fitting import Tiles, TrainingSlide, fit_classifier
 from pass_ray.mil.model import project
 from pass_ray.mil.report import verdict
 from pass_ray.mil.scores import mil_metrics
+from pass_ray.models.affine import Affine
 from pass_ray.settings import MilSettings
 
 WIDTH = 16
@@ -150,7 +151,7 @@ def test_a_stitched_bag_has_regions_of_p_slides_of_one_class_and_keeps_a_lesion(
         points = np.column_stack([np.zeros(64), np.zeros(64), np.full(64, number)])
         points[rng.integers(64), 1] = number % 2  # A lesion of one tile.
         bags.append(Bag(points, grid(64), np.ones(64, bool), 64, number % 2))
-    for bag in stitched_bags(bags, 4, lambda points: points[:, :2], rng):
+    for bag in stitched_bags(bags, 4, Affine(np.eye(3, 2), np.zeros(2)), rng):
         donors = bag.points[:, 2]
         assert (len(set(donors)), set(donors % 2)) == (4, {bag.target})
         assert sorted(bag.corners.tolist()) == grid(64).tolist()
