@@ -25,7 +25,6 @@ from pass_ray.runs.shards import Shard
 _FIELDS = [each for each in TILE_FIELDS if each.name not in ("predicted", "probabilities")]
 EMBEDDED_SCHEMA = pa.schema([*_FIELDS, ("embedding", pa.list_(pa.float32()))])
 ATTENTION_SCHEMA = pa.schema([*_FIELDS, ("attention", pa.float32()), ("tile_score", pa.float32())])
-_ATTENTION_DECADES = 3  # Attention is very peaked, so it is drawn on a logarithmic scale.
 
 
 def embedded_table(scan: Scan) -> pa.Table:
@@ -79,9 +78,11 @@ def _write(
 ) -> None:
     """`shown` is the class that the tiles' attention and scores are for."""
     relative = (tiles["attention"] / tiles["attention"].max()).to_numpy()
-    decades = np.log10(np.maximum(relative, 10.0**-_ATTENTION_DECADES))
-    captions = ("highest", "a tenth", "a hundredth", "a thousandth")
-    attention = _layer(f"Attention, for {shown}", grid, 1 + decades / _ATTENTION_DECADES, captions)
+    # Attention may be very peaked, so its scale is logarithmic, from the average to the highest.
+    above_average = np.log(np.maximum(relative / relative.mean(), 1))
+    strengths = above_average / max(above_average.max(), 1e-6)
+    captions = [f"{relative.mean() ** -power:,.1f} x average" for power in (1, 0.5)]
+    attention = _layer(f"Attention, for {shown}", grid, strengths, [*captions, "average"])
     upper_half = 2 * rankdata(tiles["tile_score"]) / len(tiles) - 1
     ranks = _layer(f"Tiles most like {shown}", grid, upper_half, ("most", "top quarter", "median"))
 

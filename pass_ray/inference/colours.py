@@ -22,7 +22,7 @@ _HEAT = np.array(
         (1.0, 255, 240, 0, 110),
     ]
 )
-_POSITIVE = [COLOURS[index] for index in (5, 0, 6)]
+_POSITIVE = [COLOURS[index] for index in (5, 6, 0)]
 _OTHERS = [*(COLOURS[index] for index in (1, 2, 4, 7, 8)), (140, 90, 40), (110, 60, 170)]
 
 

@@ -94,7 +94,8 @@ def draw_attention(
 ) -> tuple[np.ndarray, np.ndarray]:
     """As `draw_heatmap`, for a model of whole slides."""
     canvas = draw_layer(tissue, grid, layer.pixels, layer.is_smooth)
-    legend = [(f"attention: {caption}", colour, False) for caption, colour in layer.legend]
+    legend = [(layer.title, (255, 255, 255), False)]
+    legend += [(caption, colour, False) for caption, colour in layer.legend]
     if not truth.is_empty:
         canvas.outline(truth, ANNOTATION, 2)
         legend.append(("annotation", ANNOTATION, True))

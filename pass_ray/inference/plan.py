@@ -60,16 +60,21 @@ class Scales:
         assert isinstance(self.config, DetectorConfig)
         return view_for_size(self.config, size, self.sigma).downsample
 
-    def require_field(self, rows: pd.DataFrame, widths: pd.Series, mpp: float | None) -> None:
-        """Raise InputError if a patch is known to show another field than the model's.
+    def other_fields(self, rows: pd.DataFrame, widths: pd.Series, mpp: float | None) -> pd.Series:
+        """The width in µm of each row that is known to show another field than the model's.
 
         `widths` are the rows' in pixels. `mpp`, if given, outranks their own µm/px.
         """
         field = self.config.field_um
         if not field or (mpp is None and "mpp" not in rows):
-            return
+            return pd.Series(dtype=float)
         shown = (widths * (mpp or rows["mpp"])).dropna().astype(float)
-        if len(others := shown[~shown.between(field / FIELD_TOLERANCE, field * FIELD_TOLERANCE)]):
+        return shown[~shown.between(field / FIELD_TOLERANCE, field * FIELD_TOLERANCE)]
+
+    def require_field(self, rows: pd.DataFrame, widths: pd.Series, mpp: float | None) -> None:
+        """Raise InputError if there are `other_fields`."""
+        others = self.other_fields(rows, widths, mpp)
+        if len(others) and (field := self.config.field_um):
             side = self.config.size[0]
             raise InputError(
                 f"The model is for patches {field:.4g} µm wide, and {rows['id'][others.index[0]]} "

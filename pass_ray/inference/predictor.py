@@ -1,24 +1,20 @@
 """Rows to probabilities, with each patch resampled once."""
 
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import chain
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pass_ray.data.patches import read_rows, scaled
+from pass_ray.data.patches import scaled
 from pass_ray.inference.load_model import from_saved
+from pass_ray.inference.patch_batches import packed, read_batches, unpacked
 from pass_ray.inference.plan import Scales
-from pass_ray.io.rows import is_box, row_batches
 from pass_ray.models.model_config import DetectorConfig, MilConfig
 from pass_ray.models.model_files import read_model
-
-_PIXELS_AT_ONCE = 8 << 20
-_FILES_AT_ONCE = 8  # Files read at their own size may be of any size, so few are read ahead.
+from pass_ray.runs.shards import Shard
 
 
 @dataclass
@@ -52,24 +48,36 @@ class Predictor:
     def model(self) -> Any:
         return from_saved(read_model(self.folder), self.device, self.precision, self.batch_size)
 
-    def __call__(self, rows: pd.DataFrame, downsample: int | None = None) -> Scan:
-        """Classify `rows`, in their order. Boxes are read at `downsample`, if it is given.
+    def read(self, rows: pd.DataFrame, downsample: int | None = None) -> Shard:
+        """The pixels of `rows`, for another worker to classify. This loads no model."""
+        shard = Shard()
+        shard.rows = packed(read_batches(rows, self.scales, downsample, self.mpp, shard.rejected))
+        return shard
+
+    def __call__(
+        self, rows: pd.DataFrame, downsample: int | None = None, pixels: Shard | None = None
+    ) -> Scan:
+        """Classify `rows`, in their order.
+
+        Args:
+            downsample: The scale to read boxes at. By default, as `scales` says.
+            pixels: What `read` gave for these rows. By default they are read here.
 
         Raises:
-            InputError: If a row shows another field than the model's.
+            InputError: If a box shows another field than the model's.
         """
         config = self.scales.config
         scan = Scan(rows, np.empty((0, len(config.classes)), np.float32))
+        if pixels:
+            batches = unpacked(pixels.rows)
+            scan.rejected |= pixels.rejected
+        else:
+            batches = read_batches(rows, self.scales, downsample, self.mpp, scan.rejected)
         downsamples = np.zeros(len(rows), np.int64)  # 0 for a row that can't be read.
         distances = np.full(len(rows), np.nan, np.float32)
-        numbered = rows.reset_index(drop=True)
-        boxes = is_box(numbered)
         order = []
         outputs = []
-        for positions, images, scale in chain(
-            self._read_boxes(numbered[boxes], downsample, scan.rejected),
-            self._read_files(numbered[~boxes], scan.rejected),
-        ):
+        for positions, images, scale in batches:
             order += positions
             outputs.append(self._apply(images, scale))
             downsamples[positions] = scale
@@ -87,43 +95,3 @@ class Predictor:
         if isinstance(self.scales.config, DetectorConfig):
             return self.model.predict(images, downsample, self.scales.sigma)
         return self.model.predict(images)
-
-    def _read_boxes(
-        self, rows: pd.DataFrame, downsample: int | None, rejected: dict[str, str]
-    ) -> Iterator[tuple[list[int], list[np.ndarray], int]]:
-        """Batches of row numbers, their pixels, and their downsample."""
-        if rows.empty:
-            return
-        config = self.scales.config
-        self.scales.require_field(rows, rows["box_size"], self.mpp)
-        for _, same in rows.groupby("extent"):
-            extent = int(same["extent"].iloc[0])
-            scale = downsample or self.scales.downsample_for((extent, extent))
-            size = scaled(config.size, scale)
-            for batch in row_batches(same, max(1, _PIXELS_AT_ONCE // (size[0] * size[1]))):
-                batch, images, lost = read_rows(batch, size)
-                rejected |= lost
-                if images:
-                    yield batch.index.tolist(), images, scale
-
-    def _read_files(
-        self, rows: pd.DataFrame, rejected: dict[str, str]
-    ) -> Iterator[tuple[list[int], list[np.ndarray], int]]:
-        """As `_read_boxes`. The pixels are the files' own, which the model resizes."""
-        held: dict[int, dict[int, np.ndarray]] = {}
-        pixels = 0
-        batches = row_batches(rows, _FILES_AT_ONCE)
-        for number, batch in enumerate(batches, 1):
-            batch, images, lost = read_rows(batch)
-            rejected |= lost
-            widths = pd.Series([image.shape[1] for image in images], batch.index)
-            self.scales.require_field(batch, widths, self.mpp)
-            for position, image in zip(batch.index, images, strict=True):
-                height, width = image.shape[:2]
-                held.setdefault(self.scales.downsample_for((width, height)), {})[position] = image
-                pixels += width * height
-            if pixels >= _PIXELS_AT_ONCE or number == len(batches):
-                for scale, same in held.items():
-                    yield list(same), list(same.values()), scale
-                held = {}
-                pixels = 0

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -51,7 +50,7 @@ def measured_tiles_geojson(
     grid: TileGrid,
     bounds: Sequence[int],
     measurements: Mapping[str, np.ndarray],
-    classes: Iterable[tuple[str, Colour]] | None = None,
+    classes: Iterable[tuple[str, Colour] | None] | None = None,
 ) -> bytes:
     """`tiles_geojson` for any `measurements`. `classes` gives each tile's name and colour."""
     edges = grid.origin - bounds[:2] + grid.step * np.stack([grid.cells, grid.cells + 1], 1)
@@ -59,7 +58,8 @@ def measured_tiles_geojson(
 
     def features() -> Iterable[tuple[dict[str, Any], dict[str, Any]]]:
         boxes = np.rint(edges).astype(int).reshape(-1, 4)
-        for box, measured, kind in zip(boxes, values, classes or repeat(None), strict=False):
+        kinds = classes or [None] * len(grid)
+        for box, measured, kind in zip(boxes, values, kinds, strict=True):
             left, top, right, bottom = box.tolist()
             ring = [(left, top), (right, top), (right, bottom), (left, bottom), (left, top)]
             named = dict(zip(measurements, measured.tolist(), strict=True))

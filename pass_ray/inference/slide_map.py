@@ -112,7 +112,8 @@ class SlideMap:
             return self.classes[max(self.positive, key=lambda number: counts[number])]
         if self.wary_rule(self.own, self.grid.smooth(self.own)).excess > 0:
             return SUSPICIOUS_NAME
-        healthy = [means_disease(self.classes[number]) is False for number in counts.nonzero()[0]]
+        present = [name for name, count in zip(self.classes, counts, strict=True) if count]
+        healthy = [means_disease(name) is False for name in present]
         if healthy and all(healthy):
             return NORMAL
         return "no " + " or ".join(self.classes[number] for number in self.positive)

@@ -51,7 +51,7 @@ def tile_pictures(path: str, tiles: pd.DataFrame) -> list[dict[str, object]]:
     boxes = tiles.assign(path=path, box_size=tiles["extent"].clip(upper=_MOST_TILE_SIDE))
     boxes, images, _ = read_rows(boxes)  # A damaged one is simply not shown.
     return [
-        {**tile, "picture": _jpeg_uri(compressed(image))}  # type: ignore[dict-item]
+        {**tile, "picture": _jpeg_uri(compressed(image))}
         for tile, image in zip(boxes.to_dict("records"), images, strict=True)
     ]
 

@@ -18,6 +18,7 @@ from pass_ray.inference.plan import ScanPlan
 from pass_ray.inference.predictor import Predictor, Scan
 from pass_ray.inference.slide_map import SlideMap
 from pass_ray.inference.tile_grid import TileGrid
+from pass_ray.runs.shards import Shard
 from pass_ray.tiling.grid import TILE_SCHEMA
 
 _TILE_COLUMNS = ("slide", "x", "y", "extent", "mpp", "tissue", "tumor")
@@ -31,20 +32,29 @@ TILE_FIELDS = [
 SCANNED_SCHEMA = pa.schema([*TILE_FIELDS, ("screen", pa.float32()), ("probe", pa.bool_())])
 
 
-def scan_tiles(
-    predictor: Predictor, plan: ScanPlan, rows: pd.DataFrame, start: int, tiles: int
-) -> Scan:
-    """Classify `rows`, which are a slide's from the number `start`, of `tiles` in all."""
-    rows = rows.set_axis(np.arange(start, start + len(rows)))
+def screen_for(plan: ScanPlan, rows: pd.DataFrame, tiles: int) -> int | None:
+    """The downsample to screen `rows` at, on a slide of so many `tiles`. None is a full scan."""
     extent = int(rows["extent"].iloc[0])
     finest = plan.scales.downsample_for((extent, extent))
-    if not plan.screen or plan.screen <= finest or tiles < FEWEST_TILES:
-        return predictor(rows.assign(screen=np.nan, probe=False))
-    scan = predictor(rows, plan.screen)
-    scan.rows = scan.rows.assign(screen=log_odds(scan.outputs, plan.positive), probe=False)
+    return plan.screen if plan.screen and plan.screen > finest and tiles >= FEWEST_TILES else None
+
+
+def scan_tiles(
+    predictor: Predictor, plan: ScanPlan, rows: pd.DataFrame, tiles: int, pixels: Shard | None
+) -> Scan:
+    """Classify `rows`, whose index is their numbers on a slide of so many `tiles`.
+
+    `pixels`, if given, were read at `screen_for` these rows.
+    """
+    screen = screen_for(plan, rows, tiles)
+    scan = predictor(rows.assign(screen=np.nan, probe=False), screen, pixels)
+    if not screen:
+        return scan
+    scan.rows["screen"] = log_odds(scan.outputs, plan.positive)
     probes = predictor(scan.rows[is_probe(scan.rows.index.to_numpy(), tiles)])
     scan.outputs[scan.rows.index.get_indexer(probes.rows.index)] = probes.outputs
-    scan.rows.loc[probes.rows.index, ["downsample", "probe"]] = finest, True
+    scan.rows.loc[probes.rows.index, "downsample"] = probes.rows["downsample"]
+    scan.rows.loc[probes.rows.index, "probe"] = True
     scan.rejected |= probes.rejected
     scan.counts.update(probes.counts)
     return scan

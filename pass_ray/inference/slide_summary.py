@@ -99,7 +99,7 @@ class SlideSummary:
         self.suspicious_tiles = len(suspicious)
         self.highest_probability = float(own.max())
         listed = tiles[["x", "y"]].assign(probability=own.round(4)).iloc[suspicious[:MOST_LISTED]]
-        self.listed = listed.to_dict("records")  # type: ignore[assignment]
+        self.listed = listed.to_dict("records")
 
     def add_truth(self, result: SlideMap | None, truth: shapely.Geometry, mpp: float) -> np.ndarray:
         """Score the map against all of the slide's true lesions. None is a slide with no tiles.

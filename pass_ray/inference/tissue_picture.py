@@ -68,7 +68,7 @@ def _tissue_box(tiled: TiledSlide) -> Box:
     last = first + tiled.bounds[2:]
     start = np.clip(points.min(0) - margin, first, last - 1).astype(int)
     end = np.clip(points.max(0) + margin, start + 1, last).astype(int)
-    left, top, width, height = (*start.tolist(), *(end - start).tolist())
+    left, top, width, height = np.append(start, end - start).tolist()
     return left, top, width, height
 
 

@@ -1,7 +1,7 @@
 """`pass-ray predict` on patches, or on the tiles of a manifest."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 import pandas as pd
@@ -28,12 +28,13 @@ from pass_ray.runs.record import write_json
 from pass_ray.runs.run_folder import Result, Run
 from pass_ray.runs.run_rules import open_run
 from pass_ray.runs.shards import Shard, ShardStore
+from pass_ray.runtime.actor_pool import SplitWork
 from pass_ray.runtime.job_paths import Data, paths_of
 from pass_ray.runtime.session import connect
 from pass_ray.settings import DeviceOptions, PredictSettings
 
 _ROWS_PER_TASK = 128
-_MOST_TASKS_PER_SLIDE = 16  # The driver holds a record of each task.
+_TILES_PER_TASK = 512  # More than of files, since the driver holds a record of each task.
 _UNSCORED = {
     "stitched": is_stitched,
     "placed by an outline": is_centred,
@@ -77,30 +78,37 @@ def predict_patches(
                     predictor = shared_predictor(
                         saved, scales, settings.precision, run, session, options
                     )
-                    work = _PatchPredictor(replace(predictor, mpp=settings.mpp))
+                    fused = _PatchPredictor(replace(predictor, mpp=settings.mpp))
                     gpu = predictor.on_gpu
+                    work: Callable[[RowTask | ManifestRange], Shard]
+                    work = SplitWork(fused.read, fused) if gpu else fused
                     complete_by_slide(work, tasks, _slide_of, results, session, "Predicting", gpu)
             _conclude(run, results, saved)
         return run.report()
 
 
 def _check_scale(rows: pd.DataFrame, scales: Scales, mpp: float | None) -> None:
-    """Refuse early what workers would: unreadable input, or that of another field."""
+    """Refuse unreadable input, and that of another field. Workers reject a few odd files."""
     width, _ = commonest_size(rows, announce=False)
     boxes = is_box(rows)
     if boxes.any():
         scales.require_field(rows[boxes], rows["box_size"][boxes], mpp)
-    elif mpp or ("mpp" in rows and rows["mpp"].nunique() == 1):
-        scales.require_field(rows, pd.Series(width, rows.index), mpp)
+    elif (
+        len(scales.other_fields(rows, widths := pd.Series(width, rows.index), mpp)) > len(rows) / 2
+    ):
+        scales.require_field(rows, widths, mpp)
 
 
 def _range_tasks(index: TileIndex, inputs: Inputs) -> dict[str, ManifestRange]:
     tasks: dict[str, ManifestRange] = {}
     for number, tiles in enumerate(index.ranges):
         slide = inputs.key(index.slides.iloc[[number]])
-        length = max(_ROWS_PER_TASK, -(-tiles.length // _MOST_TASKS_PER_SLIDE))
-        tasks |= {digest(slide, at): some for at, some in enumerate(tiles.split(length))}
+        tasks |= {digest(slide, at): some for at, some in enumerate(tiles.split(_TILES_PER_TASK))}
     return tasks
+
+
+def _rows_of(task: RowTask | ManifestRange) -> pd.DataFrame:
+    return task.rows() if isinstance(task, ManifestRange) else task.rows
 
 
 def _slide_of(task: RowTask | ManifestRange) -> str | None:
@@ -113,8 +121,11 @@ def _slide_of(task: RowTask | ManifestRange) -> str | None:
 class _PatchPredictor:
     predictor: Predictor
 
-    def __call__(self, task: RowTask | ManifestRange) -> Shard:
-        scan = self.predictor(task.rows() if isinstance(task, ManifestRange) else task.rows)
+    def read(self, task: RowTask | ManifestRange) -> Shard:
+        return self.predictor.read(_rows_of(task))
+
+    def __call__(self, task: RowTask | ManifestRange, pixels: Shard | None = None) -> Shard:
+        scan = self.predictor(_rows_of(task), pixels=pixels)
         rows = scan.rows
         distances = rows["stain_distance"]
         counts = Counter(

@@ -33,12 +33,14 @@ from pass_ray.runs.fingerprints import Inputs
 from pass_ray.runs.run_folder import Result, Run
 from pass_ray.runs.run_rules import open_run
 from pass_ray.runs.shards import ShardStore
-from pass_ray.runtime.actor_pool import complete_shards
+from pass_ray.runtime.actor_pool import SplitWork, complete_shards
+from pass_ray.runtime.estimates import require_disk
 from pass_ray.runtime.job_paths import Data, paths_of, with_files_located
 from pass_ray.runtime.session import Session, connect
 from pass_ray.settings import DeviceOptions, PredictSettings
 from pass_ray.tiling.cohort import SlideEntry, read_cohort
 
+_BYTES_PER_TILE = 1000  # In shards, predictions.parquet and GeoJSON.
 _MOST_SHARES = 16  # Each share of reading again works out all of its slide's doubts.
 
 
@@ -90,7 +92,7 @@ def _scan(
     scanner = TileScanner(predictor, plan, ShardStore(tiled.folder))
     scanned = complete_tiles(
         SlideTiler(plan, pictures),
-        scanner.scan,
+        SplitWork(scanner.read, scanner.scan) if gpu else scanner.scan,
         slides,
         tiled,
         storage.join(run.work, "scanned"),
@@ -98,6 +100,9 @@ def _scan(
         session,
         "Scanning",
         gpu,
+        before_work=lambda tiles: require_disk(
+            run.out, tiles * _BYTES_PER_TILE, "The tiles' results", "Choose another OUT."
+        ),
     )
 
     tasks = {}

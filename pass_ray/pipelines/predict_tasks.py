@@ -15,7 +15,7 @@ from pass_ray.inference.attention_result import embedded_table
 from pass_ray.inference.plan import ScanPlan
 from pass_ray.inference.predictor import Predictor, Scan
 from pass_ray.inference.slide_result import SlideInputs
-from pass_ray.inference.slide_scan import SCANNED_SCHEMA, ScannedSlide, scan_tiles
+from pass_ray.inference.slide_scan import SCANNED_SCHEMA, ScannedSlide, scan_tiles, screen_for
 from pass_ray.inference.tissue_picture import TissuePicture
 from pass_ray.io import storage
 from pass_ray.io.images import UnreadableError
@@ -109,11 +109,15 @@ class TileScanner:
     plan: ScanPlan
     tiled: ShardStore
 
-    def scan(self, task: TileRange) -> Shard:
+    def read(self, task: TileRange) -> Shard:
+        rows, tiles = self._rows(task)
+        return self.predictor.read(rows, screen_for(self.plan, rows, tiles))
+
+    def scan(self, task: TileRange, pixels: Shard | None = None) -> Shard:
+        """`pixels` are from `read`, if another worker has done that."""
         started = self._ready()
-        tiles = self.tiled.read_notes(task.slide).row_count
-        scan = scan_tiles(self.predictor, self.plan, task.rows(self.tiled), task.start, tiles)
-        return self._as_shard(scan, started)
+        rows, tiles = self._rows(task)
+        return self._as_shard(scan_tiles(self.predictor, self.plan, rows, tiles, pixels), started)
 
     def read_again(self, task: ReadAgainTask) -> Shard:
         started = self._ready()
@@ -126,6 +130,12 @@ class TileScanner:
         boxes: pd.DataFrame = tiled.rows.to_pandas()
         chosen = boxes[boxes["id"].isin(np.array_split(ids, task.count)[task.number])]
         return self._as_shard(self.predictor(chosen.assign(screen=np.nan, probe=False)), started)
+
+    def _rows(self, task: TileRange) -> tuple[pd.DataFrame, int]:
+        """A range's rows by their numbers, and how many tiles their slide has."""
+        rows = task.rows(self.tiled)
+        rows.index += task.start
+        return rows, self.tiled.read_notes(task.slide).row_count
 
     def _ready(self) -> float:
         """Load the model, which is no part of a scan's time, and give the time."""

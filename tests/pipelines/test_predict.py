@@ -12,6 +12,7 @@ import shapely
 
 import pass_ray
 from pass_ray.inference import plan
+from pass_ray.inference.predictor import Predictor
 from pass_ray.io.images import resize
 from tests.making import crop, load, save
 from tests.slides import GLASS, feature, geojson, pyramid
@@ -254,6 +255,26 @@ def test_a_mil_model_calls_slides_from_their_pixels_and_attends_to_the_lesion(pr
     assert (tmp_path / "out/slides/a.html").read_text().count("% of attention") == 12
     with pytest.raises(pass_ray.InputError, match="classifies whole slides"):
         pass_ray.predict(tmp_path / "mil", project / "patches", tmp_path / "no")
+
+
+def test_pixels_read_by_another_worker_give_the_same_results(project, tmp_path):
+    slide = write_slide(tmp_path / "slide.tif", mosaic(LESION))
+    small = save(tmp_path / "small.png", resize(patch("tumor", 1), (32, 30)))
+    files = [{"path": str(path)} for path in (small, tmp_path / "none", project / "patches/0.png")]
+    boxes = [{"path": str(slide), "x": x, "y": 192, "extent": 64, "box_size": 64} for x in (0, 320)]
+    rows = pd.DataFrame(files + boxes, index=[9, 7, 5, 3, 1])
+    scales = plan.Scales.of(
+        pass_ray.load_model(project / "model").config, pass_ray.PredictSettings()
+    )
+    predictor = Predictor(str(project / "model"), scales)
+    pixels = predictor.read(rows)
+    assert "model" not in vars(predictor)
+    assert "32 µm, not the model's 64" in predictor.read(rows.assign(mpp=1)).rejected[str(small)]
+    fused, split = predictor(rows), predictor(rows, pixels=pixels)
+    assert fused.outputs.argmax(1).tolist() == [1, 0, 0, 1]
+    assert fused.rows["downsample"].to_dict() == {9: 2, 5: 1, 3: 1, 1: 1}
+    assert np.array_equal(fused.outputs, split.outputs)
+    assert (split.rows.equals(fused.rows), split.rejected) == (True, fused.rejected)
 
 
 def test_a_damaged_or_newer_model_is_refused(project, tmp_path):
