@@ -4,6 +4,7 @@ A few probe tiles, spread evenly, are read at both scales. They show how the scr
 slide, which corrects its other tiles and says how far each may be trusted.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -49,11 +50,15 @@ class Correction:
 
 
 def doubtful_tiles(
-    rule: LesionRule, correction: Correction, sensitivity: float, may_stand_alone: np.ndarray
+    rules: Sequence[LesionRule],
+    correction: Correction,
+    sensitivity: float,
+    may_stand_alone: np.ndarray,
 ) -> np.ndarray:
     """A mask of the tiles that are in a lesion if the screen errs one way, and not if the other.
 
     Args:
+        rules: The strictest first. One counts only if those before it find nothing for sure.
         sensitivity: The screen is taken to err by as much as it stays within this often.
         may_stand_alone: A mask of the tiles that could be a lesion without their neighbours.
             Probes seldom fall on so small a lesion, so they say nothing of it.
@@ -62,8 +67,14 @@ def doubtful_tiles(
     if np.isinf(correction.error) or sensitivity >= 1:
         return np.ones(len(own), bool)
     margin = correction.error * max(special.ndtri(sensitivity), 0)
-    smoothed = rule.grid.smooth(own)
-    smoothed_margin = margin * np.sqrt(rule.grid.noise_left)
-    possibly = rule(own + margin, smoothed + smoothed_margin).numbers > 0
-    surely = rule(own - margin, smoothed - smoothed_margin).numbers > 0
-    return (possibly | may_stand_alone) & ~surely
+    grid = rules[0].grid
+    smoothed = grid.smooth(own)
+    smoothed_margin = margin * np.sqrt(grid.noise_left)
+    doubtful = np.zeros(len(own), bool)
+    for rule in rules:
+        possibly = rule(own + margin, smoothed + smoothed_margin).numbers > 0
+        surely = rule(own - margin, smoothed - smoothed_margin).numbers > 0
+        doubtful |= (possibly | may_stand_alone) & ~surely
+        if surely.any():
+            break
+    return doubtful

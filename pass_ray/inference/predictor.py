@@ -39,6 +39,7 @@ class Predictor:
     batch_size: int | None = None
     mpp: float | None = None
     """The µm/px of patches, if the user gave it."""
+    _loaded: set[int] = field(default_factory=set, init=False)
 
     @property
     def on_gpu(self) -> bool:
@@ -47,6 +48,13 @@ class Predictor:
     @cached_property
     def model(self) -> Any:
         return from_saved(read_model(self.folder), self.device, self.precision, self.batch_size)
+
+    def load(self, downsample: int) -> None:
+        """Get ready for this scale. A network is otherwise loaded when it meets its first patch."""
+        if downsample not in self._loaded:
+            width, height = scaled(self.scales.config.size, downsample)
+            self._apply([np.zeros((height, width, 3), np.uint8)], downsample)
+            self._loaded.add(downsample)
 
     def read(self, rows: pd.DataFrame, downsample: int | None = None) -> Shard:
         """The pixels of `rows`, for another worker to classify. This loads no model."""

@@ -13,7 +13,13 @@ from scipy import special
 from pass_ray.data.feature_store import View
 from pass_ray.data.predictions import PREDICTION_SCHEMA, probabilities_of
 from pass_ray.inference.cascade import FEWEST_TILES, Correction, doubtful_tiles, is_probe
-from pass_ray.inference.lesion_rule import SUSPECTED_RATE, LesionRule, held_out_evidence, log_odds
+from pass_ray.inference.lesion_rule import (
+    CALLED_RATE,
+    SUSPECTED_RATE,
+    LesionRule,
+    held_out_evidence,
+    log_odds,
+)
 from pass_ray.inference.plan import ScanPlan
 from pass_ray.inference.predictor import Predictor, Scan
 from pass_ray.inference.slide_map import SlideMap
@@ -85,9 +91,9 @@ class ScannedSlide:
         return (self.rows["screen"].notna() & (self.rows["downsample"] == self.plan.screen)).values
 
     def to_read_again(self, detector: Any) -> pd.Series:
-        """The ids of the screened tiles whose reading in full could change the lesions."""
+        """The ids of the screened tiles whose full reading could change lesions or status."""
         settings = self.plan.settings
-        rule = self._rule
+        rule = self._rule(CALLED_RATE)
         # Held-out lesion tiles show how low the screen puts those that could stand alone.
         _, lesion_tiles = self._held_out
         standing = np.mean(lesion_tiles > rule.lone_cut) if len(lesion_tiles) else 1.0
@@ -97,7 +103,8 @@ class ScannedSlide:
             for number in self.plan.positive
         )
         may_stand_alone = special.expit(self.rows["screen"].to_numpy()) >= floor
-        doubtful = doubtful_tiles(rule, self._correction(), settings.sensitivity, may_stand_alone)
+        rules = (rule, self._rule(SUSPECTED_RATE))
+        doubtful = doubtful_tiles(rules, self._correction(), settings.sensitivity, may_stand_alone)
         return self.rows["id"][doubtful & self.is_screened]
 
     def update(self, read_again: pa.Table) -> None:
@@ -112,19 +119,17 @@ class ScannedSlide:
         if self.is_screened.any():
             own = np.where(self.is_screened, self._correction().expected, own)
         classes = self.plan.config.classes
-        wary = LesionRule.of(
-            self.grid, self._held_out[0], self.plan.settings.threshold, SUSPECTED_RATE
-        )
-        return SlideMap(self._rule, wary, classes, self.plan.positive, self.probabilities, own)
+        rule = self._rule(CALLED_RATE)
+        wary = self._rule(SUSPECTED_RATE)
+        return SlideMap(rule, wary, classes, self.plan.positive, self.probabilities, own)
 
     @cached_property
     def _held_out(self) -> tuple[np.ndarray, np.ndarray]:
         return held_out_evidence(self.plan.config.held_out, self.plan.positive)
 
-    @cached_property
-    def _rule(self) -> LesionRule:
+    def _rule(self, rate: float) -> LesionRule:
         normal, _ = self._held_out
-        return LesionRule.of(self.grid, normal, self.plan.settings.threshold)
+        return LesionRule.of(self.grid, normal, self.plan.settings.threshold, rate)
 
     def _correction(self) -> Correction:
         probes = np.flatnonzero(self.rows["probe"])

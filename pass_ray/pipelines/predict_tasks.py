@@ -115,19 +115,19 @@ class TileScanner:
 
     def scan(self, task: TileRange, pixels: Shard | None = None) -> Shard:
         """`pixels` are from `read`, if another worker has done that."""
-        started = self._ready()
         rows, tiles = self._rows(task)
+        started = self._ready(rows, screen_for(self.plan, rows, tiles))
         return self._as_shard(scan_tiles(self.predictor, self.plan, rows, tiles, pixels), started)
 
     def read_again(self, task: ReadAgainTask) -> Shard:
-        started = self._ready()
         tiled = self.tiled.read(task.slide.key)
+        boxes: pd.DataFrame = tiled.rows.to_pandas()
+        started = self._ready(boxes, None)
         table = task.slide.scanned.gather(SCANNED_SCHEMA).rows
         if not len(table):
             return Shard()
         slide = ScannedSlide.of(self.plan, table, tiled.records[0])
         ids = slide.to_read_again(self.predictor.model).to_numpy()
-        boxes: pd.DataFrame = tiled.rows.to_pandas()
         chosen = boxes[boxes["id"].isin(np.array_split(ids, task.count)[task.number])]
         return self._as_shard(self.predictor(chosen.assign(screen=np.nan, probe=False)), started)
 
@@ -137,9 +137,12 @@ class TileScanner:
         rows.index += task.start
         return rows, self.tiled.read_notes(task.slide).row_count
 
-    def _ready(self) -> float:
+    def _ready(self, rows: pd.DataFrame, screen: int | None) -> float:
         """Load the model, which is no part of a scan's time, and give the time."""
-        _ = self.predictor.model
+        extent = int(rows["extent"].iloc[0])
+        self.predictor.load(self.plan.scales.downsample_for((extent, extent)))
+        if screen:
+            self.predictor.load(screen)
         return time.perf_counter()
 
     def _as_shard(self, scan: Scan, started: float) -> Shard:

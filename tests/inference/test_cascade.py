@@ -16,7 +16,9 @@ def cascade(full, screen, standing_alone=np.inf):
     screen = screen.ravel()
     read = is_probe(np.arange(len(full)), len(full))
     correction = Correction.fit(whole.grid, screen, np.flatnonzero(read), full[read])
-    read |= doubtful_tiles(whole.rule, correction, 0.98, screen >= standing_alone)
+    read |= doubtful_tiles(
+        [whole.rule, whole.wary_rule], correction, 0.98, screen >= standing_alone
+    )
     own = np.where(read, full, correction.expected)
     return read, whole.rule(own, whole.grid.smooth(own)).numbers > 0, whole.found.numbers > 0
 
