@@ -61,6 +61,7 @@ def read_rows(
 
 
 def scaled(size: Size, downsample: int) -> Size:
+    """`size` made `downsample` times smaller, to the nearest pixel."""
     return max(1, round(size[0] / downsample)), max(1, round(size[1] / downsample))
 
 
@@ -120,6 +121,7 @@ def pixel_digest(image: np.ndarray) -> str:
 
 
 def patch_size(row: Row) -> Size:
+    """A row's own width and height, without decoding it. Raises UnreadableError."""
     if _is_box(row):
         return int(row["box_size"]), int(row["box_size"])
     return _using_file(row["path"], image_size)

@@ -22,6 +22,7 @@ from pass_ray.pipelines.slide_stages import copied_slides
 from pass_ray.runs.run_folder import Run
 from pass_ray.runs.shards import Shard, ShardStore
 from pass_ray.runtime.actor_pool import SplitWork, map_tasks
+from pass_ray.runtime.estimates import require_disk
 from pass_ray.runtime.resources import nodes_possible, wants_gpu
 from pass_ray.runtime.session import Session
 from pass_ray.settings.common import batch_size_of
@@ -87,10 +88,23 @@ class FileComputer:
         for key in [key for key in self.files if not waiting[key]]:
             yield from self._finish(key)
         with closing(self._described(pending)) as described:
-            for key in described:
+            for number, key in enumerate(described):
+                if not number:
+                    self._require_disk(key, [key for key in pending if pending[key]])
                 waiting[key] -= 1
                 if not waiting[key]:
                     yield from self._finish(key)
+
+    def _require_disk(self, described: str, keys: Sequence[str]) -> None:
+        """Refuse early if these files can't fit. The first batch shows how long a vector is."""
+        batches = self._batches(described)
+        saved = set(batches.keys) - set(batches.pending())
+        table = batches.read(min(saved)).rows
+        if len(table):
+            view_bytes = table.nbytes / len(table) / len(self.files[described].views)
+            vectors = sum(self.files[key].length * len(self.files[key].views) for key in keys)
+            fix = "Free some space, or ask for fewer scales, noise levels or tiles."
+            require_disk(self.folder, vectors * view_bytes, "The features", fix)
 
     def _described(self, pending: Mapping[str, Sequence[str]]) -> Generator[str, None, None]:
         """Yield a file's key for each of its batches."""
