@@ -19,7 +19,7 @@ def splitting_sentence(plan: SplitPlan) -> str:
     if has_groups(plan.table[plan.table["target"] >= 0]):
         return f"Scores are over {scheme} by group.{refitted}"
     return (
-        f"Scores are over {scheme} by patch, for want of groups. A slide may be on both sides, so "
+        f"These are same-slide scores, over {scheme} by patch, for want of groups. A slide may be on both sides, so "
         f"they may flatter.{refitted}"
     )
 

@@ -16,6 +16,11 @@ def with_interval(scores: Mapping[str, Any], name: str) -> str:
     return f"{percent(scores[name])}%{suffix}"
 
 
+def heading(split: str, has_groups: bool) -> str:
+    """A split's title. With no groups, one slide may be on both sides, and the title says so."""
+    return split if has_groups else f"{split} (same-slide)"
+
+
 def at_chance(scores: Mapping[str, Any]) -> bool:
     """Whether the balanced accuracy has an interval, and guessing would reach it."""
     bounds = scores["intervals"]["balanced_accuracy"]
@@ -29,7 +34,9 @@ def caveats(scores: Mapping[str, Any]) -> list[str]:
     if scores["groups"] == 1:
         sentences.append("One group gives no interval, and says little about new patients.")
     if scores["groups"] is None:
-        sentences.append("No groups are known, so the interval is too narrow for new patients.")
+        sentences.append(
+            "No groups are known, so these figures flatter, and say little of new slides."
+        )
     if at_chance(scores):
         sentences.append("This is not clearly better than chance.")
     if left_out := scores.get("left_out"):
@@ -45,7 +52,7 @@ def score_lines(metrics: Mapping[str, Any], noun: str = "patch") -> list[str]:
         groups = f" of {counted(scores['groups'], 'group')}" if scores["groups"] else ""
         recalls = (f"{name} {percent(value)}" for name, value in scores["recall"].items())
         lines += [
-            f"  {split}: balanced accuracy {with_interval(scores, 'balanced_accuracy')}, "
+            f"  {heading(split, bool(groups))}: balanced accuracy {with_interval(scores, 'balanced_accuracy')}, "
             f"accuracy {percent(scores['accuracy'])}%, on {counted(scores['rows'], noun)}{groups}",
             f"    Recall (%): {name_some(recalls, _MOST_RECALLS)}",
             *(f"    {sentence}" for sentence in caveats(scores)),

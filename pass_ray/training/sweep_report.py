@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from pass_ray.evaluation.significance import balanced_accuracy, difference
+from pass_ray.evaluation.summary import heading
 from pass_ray.io import storage
 from pass_ray.reports.html import REPORT_FILE, percent, write_page
 from pass_ray.runs.run_folder import Run
@@ -50,7 +51,9 @@ def write_sweep_report(
         table=table,
         names=len(_names(results.settings).columns),
         best=results.settings.index(results.ranking()[0]),
-        differences={split: _differences(results, split) for split in shown},
+        differences={
+            heading(split, results.has_groups): _differences(results, split) for split in shown
+        },
         by_groups=against_groups({split: results.draws(split) for split in shown}),
         by_parts=against_parts({split: results.draws(split) for split in shown}),
         unfinished=trials[trials["status"] != "finished"].to_dict("records"),
@@ -75,7 +78,7 @@ def _scores(results: SweepResults) -> pd.DataFrame:
     for split in results.splits:
         for score, title in _SCORES.items():
             cells = [mean_and_std(setting, f"{split}_{score}") for setting in results.settings]
-            table[f"{split} {title} (%)"] = cells
+            table[f"{heading(split, results.has_groups)} {title} (%)"] = cells
     return table
 
 

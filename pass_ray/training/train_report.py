@@ -10,7 +10,7 @@ import pyarrow as pa
 from pass_ray.data.patches import read_rows
 from pass_ray.data.predictions import probabilities_of
 from pass_ray.evaluation.classes import positive_class
-from pass_ray.evaluation.summary import caveats, score_lines
+from pass_ray.evaluation.summary import caveats, heading, score_lines
 from pass_ray.io import storage
 from pass_ray.io.names import VALIDATION
 from pass_ray.reports.html import REPORT_FILE, image_uri, panels, percent, write_page
@@ -64,6 +64,7 @@ def write_training_report(
         notes=notes,
         lead=lead,
         metrics=metrics,
+        headings={split: heading(split, bool(metrics[split]["groups"])) for split in metrics},
         caveats={split: caveats(scores) for split, scores in metrics.items()},
         scores={
             name: title for name, title in _SCORES.items() if name in next(iter(metrics.values()))

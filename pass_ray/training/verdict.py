@@ -35,7 +35,9 @@ def verdict(draws: Mapping[Setting, Draws], ranking: Sequence[Setting], has_grou
         opening = f"With {counted(groups, 'training group')}: " if groups else ""
         lines.append(opening + _on_leader(leader, draws, len(stitched)))
     if not has_groups:
-        lines.append("No groups are known, so this is about new patches, not new patients.")
+        lines.append(
+            "These are same-slide figures: with no groups, they say little of new patients."
+        )
     return "\n".join(lines)
 
 

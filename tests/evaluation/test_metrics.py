@@ -84,4 +84,5 @@ def test_rows_of_an_unknown_class_are_counted_and_named():
     rows = manifest_of(["a", "b", "a", "b", "normal", "normal"], splits="test")
     metrics = evaluate_splits(rows, np.eye(2)[[0, 1, 0, 1, 0, 0]], ["a", "b"])
     assert (metrics["test"]["rows"], metrics["test"]["left_out"]) == (4, {"normal": 2})
+    assert "test (same-slide): " in score_lines(metrics)[0]
     assert "2 normal" in score_lines(metrics)[-1]
