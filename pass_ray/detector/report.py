@@ -27,8 +27,9 @@ def _distinct(results: pd.DataFrame) -> pd.DataFrame:
 
 
 def _with_interval(results: pd.DataFrame, score: str) -> list[str]:
+    """A narrow cell breaks before the bracket, and not inside it."""
     return [
-        percent(mean) + ("" if np.isnan(low) else f" ({percent(low)} to {percent(high)})")
+        percent(mean) + ("" if np.isnan(low) else f" ({percent(low)}\xa0to\xa0{percent(high)})")
         for mean, low, high in results[[score, f"{score}_low", f"{score}_high"]].to_numpy()
     ]
 

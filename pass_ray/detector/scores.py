@@ -106,8 +106,9 @@ def results_table(
         line |= {f"{name}_sd": error for name, error in zip(SCORES, errors, strict=True)}
         split = blocks[line["split"]]
         for name, mean, error in zip(SCORES, means, errors, strict=True):
-            # A perfect score has no spread, but so few patches still leave doubt.
-            bounds = interval(mean, error, split, None if error else len(split.numbers))
+            # Never narrower than a proportion of the patches is, as in metrics.json.
+            rows = None if name == "auc" and error else len(split.numbers)
+            bounds = interval(mean, error, split, rows)
             line[f"{name}_low"], line[f"{name}_high"] = bounds or (np.nan, np.nan)
         lines.append(line)
     return pd.DataFrame(lines).sort_values(["hr", "lr", "sigma"], kind="stable")
