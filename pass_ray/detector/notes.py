@@ -19,8 +19,8 @@ def splitting_sentence(plan: SplitPlan) -> str:
     if has_groups(plan.table[plan.table["target"] >= 0]):
         return f"Scores are over {scheme} by group.{refitted}"
     return (
-        f"These are same-slide scores, over {scheme} by patch, for want of groups. A slide may be on both sides, so "
-        f"they may flatter.{refitted}"
+        f"These are same-slide scores, over {scheme} by patch, for want of groups. A slide "
+        f"may be on both sides, so they may flatter.{refitted}"
     )
 
 
