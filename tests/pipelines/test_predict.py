@@ -201,7 +201,7 @@ def test_a_finer_stride_a_coarser_slide_and_outlines_that_steer_nothing(project,
         found = shapely.affinity.scale(found, scale, scale, origin=(0, 0))
         # The detector never met the seams that an overlapping tile shows, and misses some.
         assert 0.5 < found.area / LESION.area < 1.1
-        assert LESION.buffer(32, join_style="mitre").contains(found)
+        assert LESION.buffer(SIDE, join_style="mitre").contains(found)
 
 
 def test_the_cascade_reads_less_however_a_slide_is_shared_out(project, tmp_path, monkeypatch):
