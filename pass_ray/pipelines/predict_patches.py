@@ -78,10 +78,8 @@ def predict_patches(
                     predictor = shared_predictor(
                         saved, scales, settings.precision, run, session, options
                     )
-                    fused = _PatchPredictor(replace(predictor, mpp=settings.mpp))
+                    work = _work(replace(predictor, mpp=settings.mpp))
                     gpu = predictor.on_gpu
-                    work: Callable[[RowTask | ManifestRange], Shard]
-                    work = SplitWork(fused.read, fused) if gpu else fused
                     complete_by_slide(work, tasks, _slide_of, results, session, "Predicting", gpu)
             _conclude(run, results, saved)
         return run.report()
@@ -140,6 +138,11 @@ class _PatchPredictor:
             rows = rows.assign(label=rows["label"].mask(unscored, ""))
         table = prediction_table(rows, scan.outputs, self.predictor.scales.config.classes)
         return Shard(table, scan.rejected, +counts)
+
+
+def _work(predictor: Predictor) -> Callable[[RowTask | ManifestRange], Shard]:
+    fused = _PatchPredictor(predictor)
+    return SplitWork(fused.read, fused) if predictor.on_gpu else fused
 
 
 def _conclude(run: Run, results: ShardStore, saved: SavedModel) -> None:
