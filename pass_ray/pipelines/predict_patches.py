@@ -70,8 +70,7 @@ def predict_patches(
         out, "predict", settings, inputs, outputs, options.overwrite, incremental=True
     ) as run:
         if not run.finished:
-            tasks: Mapping[str, RowTask | ManifestRange]
-            tasks = _range_tasks(index, inputs) if index else row_tasks(inputs, _ROWS_PER_TASK)
+            tasks = _tasks(index, inputs)
             results = run.result_shards(list(tasks), PREDICTIONS_FILE)
             if results.pending():
                 with connect(options, run, rows["path"]) as session:
@@ -97,7 +96,9 @@ def _check_scale(rows: pd.DataFrame, scales: Scales, mpp: float | None) -> None:
         scales.require_field(rows, widths, mpp)
 
 
-def _range_tasks(index: TileIndex, inputs: Inputs) -> dict[str, ManifestRange]:
+def _tasks(index: TileIndex | None, inputs: Inputs) -> Mapping[str, RowTask | ManifestRange]:
+    if not index:
+        return row_tasks(inputs, _ROWS_PER_TASK)
     tasks: dict[str, ManifestRange] = {}
     for number, tiles in enumerate(index.ranges):
         slide = inputs.key(index.slides.iloc[[number]])
