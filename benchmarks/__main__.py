@@ -1,4 +1,4 @@
-"""Run the named benchmarks, or all, and write their rows into docs/performance.md."""
+"""Run the named benchmarks, or all, and write their rows into the manual."""
 
 import re
 import sys
@@ -6,7 +6,7 @@ from importlib import import_module
 
 from benchmarks.harness import ROOT, SCRATCH
 
-PAGE = ROOT / "docs/performance.md"
+PAGES = [ROOT / "docs/performance.md", ROOT / "docs/accuracy.md"]
 COLUMNS = ("Work", "pass-ray", "Peer", "Result", "Target", "Quality and notes")
 
 
@@ -14,16 +14,20 @@ def section(name):
     return re.compile(rf"(?<=<!-- benchmark: {name} -->\n).*?(?=<!-- end -->)", re.DOTALL)
 
 
-def line(cells):
-    print(text := f"| {' | '.join(cells)} |", flush=True)
-    return text + "\n"
+def line(cells, columns):
+    """Prints a row whole, and gives it as the manual has it: without targets."""
+    print(f"| {' | '.join(cells)} |", flush=True)
+    kept = (cell for cell, column in zip(cells, columns, strict=True) if column != "Target")
+    return f"| {' | '.join(kept)} |\n".replace(" (missed)", "")
 
 
 if __name__ == "__main__":
     SCRATCH.mkdir(parents=True, exist_ok=True)
-    for name in sys.argv[1:] or re.findall(r"<!-- benchmark: (\w+) -->", PAGE.read_text()):
+    text = "".join(page.read_text() for page in PAGES)
+    for name in sys.argv[1:] or re.findall(r"<!-- benchmark: (\w+) -->", text):
         benchmark = import_module(f"benchmarks.{name}")
         columns = getattr(benchmark, "COLUMNS", COLUMNS)
-        table = line(columns) + line(["---"] * len(columns))
-        table += "".join(map(line, benchmark.measure()))
-        PAGE.write_text(section(name).sub(table, PAGE.read_text(), count=1))
+        table = line(columns, columns) + line(["---"] * len(columns), columns)
+        table += "".join(line(row, columns) for row in benchmark.measure())
+        for page in PAGES:
+            page.write_text(section(name).sub(table, page.read_text(), count=1))

@@ -52,7 +52,8 @@ def score_lines(metrics: Mapping[str, Any], noun: str = "patch") -> list[str]:
         groups = f" of {counted(scores['groups'], 'group')}" if scores["groups"] else ""
         recalls = (f"{name} {percent(value)}" for name, value in scores["recall"].items())
         lines += [
-            f"  {heading(split, bool(groups))}: balanced accuracy {with_interval(scores, 'balanced_accuracy')}, "
+            f"  {heading(split, bool(groups))}: balanced accuracy "
+            f"{with_interval(scores, 'balanced_accuracy')}, "
             f"accuracy {percent(scores['accuracy'])}%, on {counted(scores['rows'], noun)}{groups}",
             f"    Recall (%): {name_some(recalls, _MOST_RECALLS)}",
             *(f"    {sentence}" for sentence in caveats(scores)),
