@@ -68,10 +68,15 @@ def cluster(store_ports):
 
 @pytest.fixture
 def command(cluster, capsys):
-    """Run `pass-ray WORDS` on the shared Ray."""
+    """Run `pass-ray WORDS` on the shared Ray.
+
+    Starting a worker costs more than a test's work, so a pool has one unless WORDS say otherwise.
+    """
 
     def run(*words):
         capsys.readouterr()
+        if words[0] not in ("train", "sweep") and "--workers" not in words:
+            words += ("--workers", 1)
         status = main(list(map(str, words)))
         printed = capsys.readouterr()
         return SimpleNamespace(status=status, text=printed.out + printed.err)

@@ -93,7 +93,7 @@ def _in_warm_worker(key: TrialKey, runner: TrialRunner, tag: str) -> None:
     worker = _warm_workers[tag]
     try:
         ray.get(worker.start.remote(key))
-        while scores := ray.get(worker.next_epoch.options(name=key.name).remote()):
+        while (scores := ray.get(worker.next_epoch.options(name=key.name).remote())) is not None:
             tune.report(scores)
     except RayActorError:
         del _warm_workers[tag]

@@ -13,13 +13,14 @@ from pass_ray.training.trial import FrozenTrialSpec, TrialSpec
 def run_trial(
     trial: TrialSpec | FrozenTrialSpec, threads: int, device: str, compile_model: bool = False
 ) -> Iterator[dict[str, float]]:
-    """Yield each epoch's scores. A frozen trial has no epochs. The trial then has an outcome."""
+    """Yield each epoch's scores, or a frozen trial's once. The trial then has an outcome."""
     import_module("pass_ray.runtime.preload")
     trial.require_out()
     cv2.setNumThreads(1)
     if isinstance(trial, FrozenTrialSpec):
         with threadpool_limits(threads):
-            fit_frozen(trial, device)
+            scores = fit_frozen(trial, device)
+        yield scores
         return
     import torch
 

@@ -11,6 +11,7 @@ from pass_ray.data.predictions import prediction_table, write_predictions
 from pass_ray.evaluation.held_out import HeldOutScores
 from pass_ray.evaluation.splits import split_units
 from pass_ray.io.images import UnreadableError
+from pass_ray.io.names import VALIDATION
 from pass_ray.io.rows import capped, row_batches
 from pass_ray.kernels.seeds import generator
 from pass_ray.messages import InputError
@@ -20,14 +21,15 @@ from pass_ray.models.model_files import read_model, write_model
 from pass_ray.training.added_rows import AddedPatches
 from pass_ray.training.frozen_head import fit_head, tune_head
 from pass_ray.training.frozen_model import FULL_SIZE, FrozenModel, frozen_weights
+from pass_ray.training.history import validation_scores
 from pass_ray.training.trial import FrozenTrialSpec, Outcome
 
 MOST_FITTED_ROWS = 50_000  # A linear head gains little from more, and these fit in 2 GB.
 _MIXING = ("cutmix", "mixup", "cutout")
 
 
-def fit_frozen(trial: FrozenTrialSpec, device: str = "cpu") -> None:
-    """Give the trial its model, predictions and outcome.
+def fit_frozen(trial: FrozenTrialSpec, device: str = "cpu") -> dict[str, float]:
+    """Give the trial its model, predictions and outcome, and return its scores on validation.
 
     The penalty and the operating point come from inner folds of the original rows alone, since an
     added row mixes patients.
@@ -71,6 +73,8 @@ def fit_frozen(trial: FrozenTrialSpec, device: str = "cpu") -> None:
     table = prediction_table(trial.rows.held_out, stacked, config.classes)
     write_predictions(trial.files.predictions, table)
     trial.files.end(Outcome("finished", seconds=time.monotonic() - started))
+    chosen = (trial.rows.held_out["split"] == VALIDATION).to_numpy()
+    return validation_scores(trial.rows.held_out["target"].to_numpy()[chosen], stacked[chosen])
 
 
 def _embed_added(

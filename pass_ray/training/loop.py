@@ -16,7 +16,6 @@ from torch import distributed
 
 from pass_ray.data.predictions import prediction_table, write_predictions
 from pass_ray.evaluation.held_out import HeldOutScores
-from pass_ray.evaluation.metrics import Scorer
 from pass_ray.evaluation.operating_point import OperatingPoint
 from pass_ray.io import storage
 from pass_ray.io.cache import local_copy
@@ -26,7 +25,7 @@ from pass_ray.models.model_config import CnnConfig
 from pass_ray.models.model_files import read_model, write_model
 from pass_ray.runs.record import write_json
 from pass_ray.training.classifier import CnnModel, saved_network
-from pass_ray.training.history import best_epoch
+from pass_ray.training.history import best_epoch, validation_scores
 from pass_ray.training.loader import TrainingBatches, prefetched
 from pass_ray.training.recipes import RECIPES
 from pass_ray.training.trainer import Trainer
@@ -72,7 +71,7 @@ def train_loop(
             if trainer.rank == 0:
                 _record_divergence(trial, trainer.history)
             return
-        scores = _validation_scores(validation["target"].to_numpy(), point(logits))
+        scores = validation_scores(validation["target"].to_numpy(), point(logits))
         trainer.record({"train_loss": loss, **scores, "seconds": time.monotonic() - epoch_started})
         best = trainer.history[best_epoch(trainer.history) - 1]
         if best is trainer.history[-1]:
@@ -134,15 +133,6 @@ def _forward(network: Network) -> Callable[[np.ndarray], np.ndarray]:
         return np.concatenate([network.outputs(batch.copy()).cpu().numpy() for batch in batches])
 
     return forward
-
-
-def _validation_scores(targets: np.ndarray, probabilities: np.ndarray) -> dict[str, float]:
-    if not len(targets):
-        return {}
-    scores = Scorer(targets, probabilities)()
-    log_loss = -np.log(probabilities[np.arange(len(targets)), targets].clip(1e-12)).mean()
-    names = ("accuracy", "balanced_accuracy", "weighted_f1")
-    return {"validation_loss": float(log_loss), **{name: float(scores[name]) for name in names}}
 
 
 def _record_divergence(trial: TrialSpec, history: list[dict[str, float]]) -> None:

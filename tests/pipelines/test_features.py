@@ -33,7 +33,9 @@ def test_each_patch_at_each_scale_and_noise_however_it_is_run(
     monkeypatch.setattr(features_plan, "_MOST_ROWS", 8)
     with monkeypatch.context() as patch:
         patch.setattr(features_tasks, "join_batches", interrupt)
-        assert command("features", patches, tmp_path / "resumed", *flags).status == 130
+        assert (
+            command("features", patches, tmp_path / "resumed", *flags, "--workers", 2).status == 130
+        )
     assert len(list((tmp_path / "resumed").rglob("*x8.arrow"))) == 2
     assert "Describing" not in command("features", patches, tmp_path / "resumed", *flags).text
     assert results(tmp_path / "whole") == results(tmp_path / "resumed")
