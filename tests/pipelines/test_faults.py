@@ -83,6 +83,7 @@ def test_windows_is_told_at_the_start(command, monkeypatch):
         pass_ray.tile("missing", "out")
 
 
+@pytest.mark.slow
 def test_every_job_survives_losing_a_node_and_then_its_driver(tmp_path):
     subprocess.run(
         [sys.executable, "-m", "tests.pipelines.node_loss", tmp_path],

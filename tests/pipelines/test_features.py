@@ -135,6 +135,7 @@ def test_a_local_models_files_are_inputs(tmp_path):
     assert len(stamps) == 3
 
 
+@pytest.mark.slow
 def test_cpus_feed_gpus_and_give_the_rows_that_one_pool_does(store_ports, patches, tmp_path):
     (patches / "a/broken.png").write_bytes(b"no image")
     program = [sys.executable, "-m", "tests.pipelines.logical_gpus", patches, tmp_path]

@@ -52,6 +52,7 @@ def upload(folder, prefix):
         storage.copy(str(folder / name), f"{prefix}/{name}")
 
 
+@pytest.mark.slow
 def test_every_job_reads_and_writes_the_buckets(command, bucket, google_bucket, tmp_path):
     """The jobs take turns to write to each store, and read what others wrote to either."""
     for name in ("tumor_001", "tumor_002"):

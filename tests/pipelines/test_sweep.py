@@ -3,6 +3,7 @@ import signal
 import subprocess
 
 import pandas as pd
+import pytest
 import ray
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -88,6 +89,7 @@ def test_weak_trials_stop_and_the_best_setting_is_refitted_after_its_folds(comma
     assert "Score against patients" in (out / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_trials_with_two_workers_run_on_ray_train(command, tmp_path):
     out = tmp_path / "out"
     flags = ["--method", "none", "--seeds", 1, "--epochs", 2, "--workers", 2]

@@ -89,6 +89,7 @@ def test_two_workers_survive_a_kill_and_score_every_row_once(command, tmp_path):
     assert not (out / ".pass-ray-work").exists()
 
 
+@pytest.mark.slow
 def test_folds_resume_after_ctrl_c_and_test_every_patient_once(command, tmp_path):
     table, out = write_cohort(tmp_path / "data"), tmp_path / "out"
     words = ["train", table, out, *TINY_TRAINING, "--epochs", 12, "--folds", 2]

@@ -1,12 +1,14 @@
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import shapely
-from pass_ray.inference.lesions import find_lesions
 
 from pass_ray import TileSettings
-from pass_ray.inference.heatmap import as_geojson
+from pass_ray.inference.qupath import lesions_geojson, measured_tiles_geojson
+from pass_ray.inference.slide_map import Lesion
+from pass_ray.inference.tile_grid import TileGrid
 from pass_ray.io.images import UnreadableError
 from pass_ray.io.slide import open_slide
 from pass_ray.tiling.cohort import read_cohort
@@ -86,6 +88,9 @@ def test_geojson_goes_in_and_out_in_qupaths_frame_when_bounds_are_offset(tmp_pat
     geojson(tmp_path / "json/s.geojson", feature(drawn))
     tiles = tiles_of(path, annotations=str(tmp_path / "json"))
     assert (len(tiles), places(tiles[tiles["label"] == "tumor"])) == (6, {(512, 512)})
-    lesions = find_lesions(tiles[["x", "y"]].to_numpy(), 256, tiles["tumor"].to_numpy(), 0.5)
-    (exported,) = json.loads(as_geojson(lesions, "tumor", bounds))["features"]
+    lesion = Lesion(shapely.box(512, 512, 768, 768), 1.0, "tumor")
+    (exported,) = json.loads(lesions_geojson(SimpleNamespace(lesions=[lesion]), bounds))["features"]
+    assert shapely.geometry.shape(exported["geometry"]).equals(drawn)
+    grid = TileGrid.of(np.array([[512, 512]]), 256, 256)
+    (exported,) = json.loads(measured_tiles_geojson(grid, bounds, {"p": np.ones(1)}))["features"]
     assert shapely.geometry.shape(exported["geometry"]).equals(drawn)
