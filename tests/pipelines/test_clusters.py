@@ -9,7 +9,6 @@ from pass_ray.runtime.local_ray import private_environment
 from tests.making import BIN, ROOT, free_port, listening, wait_until
 
 
-@pytest.mark.slow
 def test_a_submitted_job_grows_an_empty_cluster_which_then_shrinks(patches, tmp_path):
     nothing = [
         "initialization_commands",
