@@ -69,6 +69,7 @@ def test_a_very_large_set_of_tiles_is_sampled_and_still_balanced(command, tmp_pa
     assert made["source_ids"].explode().nunique() == 5
 
 
+@pytest.mark.slow
 def test_a_submitted_job_without_arguments_runs_the_demo_outside_the_upload(cluster):
     log = submit(cluster, "--working-dir", ".", "--", "python", "jobs/synth.py")
     preview = [line for line in log.splitlines() if line.startswith("Open ")][-1][5:]
