@@ -98,11 +98,3 @@ def tile_ranges(records: Mapping[str, Mapping[str, Any]], side: int) -> dict[str
         for slide, record in records.items()
         for start in range(0, record.get("tiles", 0), length)
     }
-
-
-def ranges_by_slide(ranges: Mapping[str, TileRange]) -> dict[str, list[str]]:
-    """The keys of each slide's ranges."""
-    keys: dict[str, list[str]] = {}
-    for key, tiles in ranges.items():
-        keys.setdefault(tiles.slide, []).append(key)
-    return keys

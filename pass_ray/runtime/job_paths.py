@@ -71,9 +71,3 @@ def weights_file(settings: DataSettings) -> str | None:
     """The path in --weights, if that names a file."""
     weights = getattr(settings, "weights", None)
     return None if weights in ("pretrained", "random") else weights
-
-
-def weights_stamp(settings: DataSettings) -> str:
-    """Changes when the weights file does, if there is one."""
-    path = weights_file(settings)
-    return f" {next(storage.stamps([path]))}" if path else ""
