@@ -115,8 +115,17 @@ def _encode_png(image: np.ndarray) -> bytes:
     filtered[0, 1:] = rows[0]
     np.subtract(rows[1:], rows[:-1], out=filtered[1:, 1:])
     header = struct.pack(">IIBBBBB", width, height, 8, 2 if image.ndim == 3 else 0, 0, 0, 0)
-    chunks = (b"IHDR" + header, b"IDAT" + isal_zlib.compress(filtered.data, 1), b"IEND")
+    chunks = (b"IHDR" + header, b"IDAT" + _deflate(filtered.ravel()), b"IEND")
     return b"\x89PNG\r\n\x1a\n" + b"".join(
         (len(chunk) - 4).to_bytes(4) + chunk + isal_zlib.crc32(chunk).to_bytes(4)
         for chunk in chunks
     )
+
+
+def _deflate(content: np.ndarray) -> bytes:
+    """The same zlib stream for the same bytes, in any process."""
+    # ISA-L's fast loop hashes a memory address if it meets a stream's first byte. A short
+    # first block goes through its slow loop.
+    stream = isal_zlib.compressobj(1)
+    first = stream.compress(content[:16].data) + stream.flush(isal_zlib.Z_SYNC_FLUSH)
+    return first + stream.compress(content[16:].data) + stream.flush()

@@ -79,3 +79,17 @@ def test_the_commonest_size_is_used_and_said(tmp_path, capsys):
     assert commonest_size(pd.DataFrame({"path": paths})) == (64, 64)
     assert "commonest, 64 x 64" in capsys.readouterr().out
     assert read_patch({"path": paths[0]}, (64, 64)).shape == (64, 64, 3)
+
+
+def test_a_png_has_the_same_bytes_wherever_in_memory_it_is_made():
+    """ISA-L could hash its own address into one of 8,192 buckets, and so miss or find a match."""
+    rng = np.random.default_rng(0)
+    start = rng.integers(0, 16, 40)
+    repeats = [[*start[at : at + 5], 99 + at] for at in range(24)]
+    row = np.concatenate([start, rng.integers(0, 16, 300), *repeats, rng.integers(0, 16, 600)])
+    image = row.astype(np.uint8)[None]
+    padding, files = [], set()
+    for _ in range(30_000):
+        padding.append(np.empty(1 << 16, np.uint8))  # Never touched, so it takes little memory.
+        files.add(encode(image, "png"))
+    assert [np.array_equal(decode(file)[..., 0], image) for file in files] == [True]
