@@ -1,7 +1,7 @@
 """1,000 small slides whose manifest holds 20 million tiles: memory, and how whole jobs grow.
 
-The tiles are 32 px and overlap, so the scores mean nothing. On the whole cohort, `tile` only plans
-and gathers, and each other job is stopped once its plan has given some results.
+The tiles are 32 px and overlap, so the scores mean nothing. No job computes all 20 million. It is
+either stopped once its plan has given some results, or it gathers results that are made up.
 """
 
 import shutil
@@ -77,21 +77,22 @@ def write_shards(count, out):
             run.shards("results", []).write(key, shard)
 
 
-def watch(line, is_enough=lambda: False):
-    """Seconds, and peak memory by role, of a job. One that passes twice a limit is stopped."""
+def watch(line, is_enough=lambda: False, program=(PASS_RAY,)):
+    """Seconds, and peak memory by role, of a job. One that passes a limit is stopped."""
     started = time.perf_counter()
     peaks = dict.fromkeys(LIMITS, 0)
-    job = psutil.Popen([PASS_RAY, *line.split()], stdout=sys.stderr, stdin=subprocess.DEVNULL)
+    job = psutil.Popen([*program, *line.split()], stdout=sys.stderr, stdin=subprocess.DEVNULL)
     while job.poll() is None:
         with suppress(psutil.Error):
             workers = [child for child in job.children(True) if child.name().startswith("ray::")]
             for role, process in [("driver", job), *(("worker", each) for each in workers)]:
                 peaks[role] = max(peaks[role], process.memory_info().rss)
-        if is_enough() or any(peaks[role] > 2 * LIMITS[role] for role in LIMITS):
+        is_over = any(peaks[role] > LIMITS[role] for role in LIMITS)
+        if is_over or is_enough():
             seconds = time.perf_counter() - started
             job.send_signal(signal.SIGINT)
             job.wait()
-            return seconds, peaks, "stopped"
+            return seconds, peaks, "over the cap" if is_over else "planned and begun"
         time.sleep(0.2)
     return time.perf_counter() - started, peaks, {0: "whole", 2: "refused"}[job.returncode]
 
@@ -102,33 +103,45 @@ def row(job, count, seconds, peaks, outcome):
     return (f"`{job}`", f"{count:,}", f"{tiles:,}", outcome, f"{seconds:.0f} s", *memory)
 
 
-def run(job, count):
-    """A job's row for the first `count` slides. `tile` comes first, and `transfer` on 10."""
-    tiles = FOLDER / f"tile-{count}"
+def run(job, count, how="computed"):
+    """A job's row for the first `count` slides. `how` may be "made-up" or "on-features".
+
+    `tile` comes first, `transfer` on 10 before `predict`, and made-up `features` before their use.
+    """
+    tiles = FOLDER / f"{'features' if how == 'on-features' else 'tile'}-{count}"
     out = FOLDER / f"{job}-{count}"
     shutil.rmtree(out, ignore_errors=True)
     if job == "tile":
         if count == SLIDES:
             write_shards(count, out)
         line = f"tile {slide_table(count)} {out} --tile-size 32 --stride 1 --min-tissue 0"
-        return row(job, count, *watch(line))
+        seconds, peaks, outcome = watch(line)
+        return row(job, count, seconds, peaks, "gathered" if count == SLIDES else outcome)
 
     def has_results():
-        return len(list(out.glob(".pass-ray-work/*/*/*.arrow"))) >= SHARDS_AWAITED
+        return len(list(out.glob(".pass-ray-work/*/**/*.arrow"))) >= SHARDS_AWAITED
 
-    words = JOBS[job].format(tiles=tiles, out=out, model=FOLDER / "transfer-10")
-    found = row(job, count, *watch(f"{job} {words}", lambda: count == SLIDES and has_results()))
+    line = f"{job} " + JOBS[job].format(tiles=tiles, out=out, model=FOLDER / "transfer-10")
+    if how == "made-up":
+        program = (sys.executable, "-m", "benchmarks.made_up_results")
+        seconds, peaks, outcome = watch(line, program=program)
+        return row(job, count, seconds, peaks, outcome.replace("whole", "gathered"))
+    seconds, peaks, outcome = watch(line, lambda: count == SLIDES and has_results())
     if (job, count) != ("transfer", 10):
         shutil.rmtree(out, ignore_errors=True)
-    return found
+    return row(job, count, seconds, peaks, outcome + ", on features" * (how == "on-features"))
 
 
 def measure():
     for job in ("tile", *JOBS):
         for count in (SLIDES // 100, SLIDES // 10, SLIDES):
             yield run(job, count)
+        if job in ("features", "predict"):
+            yield run(job, SLIDES, "made-up")
+        elif job == "transfer":
+            yield run(job, SLIDES, "on-features")
 
 
-if __name__ == "__main__":  # As in `tile:10 features:10`.
-    for job, _, count in (word.partition(":") for word in sys.argv[1:]):
-        print(f"| {' | '.join(run(job, int(count)))} |", flush=True)
+if __name__ == "__main__":  # As in `tile:10 features:1000:made-up`.
+    for job, count, *how in (word.split(":") for word in sys.argv[1:]):
+        print(f"| {' | '.join(run(job, int(count), *how))} |", flush=True)

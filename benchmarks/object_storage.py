@@ -10,7 +10,6 @@ import shutil
 import socket
 import subprocess
 import sys
-import time
 from contextlib import contextmanager
 from functools import cache
 
@@ -28,14 +27,15 @@ from pass_ray.io import storage
 from pass_ray.runtime.local_ray import private_environment
 from pass_ray.runtime.process_state import environment
 
-COLUMNS = ("Job", "Slides read", "Needed", "Fetched", "Ratio", "Of which slides", "Time")
+COLUMNS = ("Job", "Slides read", "Needed", "Fetched", "Ratio", "Slides alone")
 FOLDER = SCRATCH / "object-storage"
 BUCKET = "s3://cohort"
 SLIDES = 10
 SIDE = 8192
 TILES_KEPT = 48  # Of each slide's 1,024.
 TARGET = 1.5
-TINY = "--backbone test_resnet --weights random --epochs 3 --workers 2 --method none"
+EPOCHS = 3
+TINY = f"--backbone test_resnet --weights random --epochs {EPOCHS} --workers 2 --method none"
 
 
 @cache
@@ -83,6 +83,12 @@ def tile_places():
     return [f"{path}#{x},{y}" for path, x, y in rows[["path", "x", "y"]].values]
 
 
+def decoded_bytes():
+    """Training reads its own and the validation patches each epoch, and held-out ones once more."""
+    splits = manifest("tile")["split"]
+    return 3 * 256**2 * (EPOCHS * (splits != "test").sum() + (splits != "train").sum())
+
+
 @contextmanager
 def two_nodes(cache_bytes):
     shutil.rmtree(FOLDER / "caches", ignore_errors=True)
@@ -127,11 +133,15 @@ def measure(only=()):
     jobs = {
         "tile": (f"{slides} --max-per-class {TILES_KEPT}", lambda _: (coarse_levels, whole)),
         "features": (f"{tiles} --downsample 1", lambda _: bytes_of(tile_places())),
+        "features SLIDES": (
+            f"{slides} --max-per-class {TILES_KEPT}",
+            lambda _: (coarse_levels + bytes_of(tile_places())[0], whole),
+        ),
         "synth": (
             f"{tiles} --per-class 25",
             lambda out: bytes_of(manifest(out)["sources"].explode()),
         ),
-        "train": (f"{tiles} {TINY}", lambda _: bytes_of(tile_places())),
+        "train": (f"{tiles} {TINY}", lambda _: np.add(bytes_of(tile_places()), decoded_bytes())),
         "predict": (f"{BUCKET}/detector {slides}", lambda _: (whole, whole)),
     }
     with bucket_of_slides() as server, two_nodes(whole / 10) as address:
@@ -143,7 +153,7 @@ def measure(only=()):
 
         for job, (words, needs) in jobs.items():
             for is_copied in (False, True):
-                out = f"{job}-copied" if is_copied else job
+                out = job.replace(" ", "-") + "-copied" * is_copied
                 if only and out not in ("tile", *only):
                     continue
                 if job == "predict" and not storage.exists(f"{BUCKET}/detector"):
@@ -153,9 +163,7 @@ def measure(only=()):
                 server.latency = 0.05
                 server.throttled = 0.05
                 server.sent.clear()
-                started = time.perf_counter()
-                run(job, words + " --reader openslide" * is_copied, out)
-                seconds = time.perf_counter() - started
+                run(job.split()[0], words + " --reader openslide" * is_copied, out)
                 server.latency = server.throttled = 0
                 fetched = server.sent.total()
                 of_slides = sum(size for key, size in server.sent.items() if key.endswith(".tif"))
@@ -166,8 +174,7 @@ def measure(only=()):
                     f"{needed / 1e6:.1f} MB",
                     f"{fetched / 1e6:.1f} MB",
                     f"{fetched / needed:.2f}x" + " (missed)" * bool(fetched > TARGET * needed),
-                    f"{of_slides / needed:.2f}x",
-                    f"{seconds:.0f} s",
+                    f"{of_slides / 1e6:.1f} MB",
                 )
 
 

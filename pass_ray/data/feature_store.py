@@ -11,6 +11,7 @@ from pyarrow import dataset, parquet
 from pass_ray.io import storage
 from pass_ray.io.names import file_name
 from pass_ray.messages import counted, name_some
+from pass_ray.runs.inventory import file_checksum
 
 FEATURES_FOLDER = "features"
 FEATURES_COLUMN = "features"
@@ -50,10 +51,10 @@ def vector_matrix(column: pa.ChunkedArray | pa.Array) -> np.ndarray:
 
 def write_features(
     path: str, batches: Iterable[tuple[pa.Table, Mapping[View, pa.ChunkedArray]]]
-) -> bool:
+) -> int | None:
     """Write batches of rows and their vectors. A row group holds one view, to be read alone.
 
-    Returns whether there was any batch. If not, no file is written.
+    Returns the file's checksum or, if there was no batch and so no file is written, None.
     """
     tables = (
         _with_view(rows, view, vectors)
@@ -62,18 +63,16 @@ def write_features(
     )
     first = next(tables, None)
     if first is None:
-        return False
+        return None
     described = [name for name in first.column_names if name != FEATURES_COLUMN]
-    with (
-        storage.writing(path) as partial,
-        parquet.ParquetWriter(
+    with storage.writing(path) as partial:
+        with parquet.ParquetWriter(
             partial, first.schema, use_dictionary=described, write_statistics=described
-        ) as writer,
-    ):
-        writer.write_table(first)
-        for table in tables:
-            writer.write_table(table)
-    return True
+        ) as writer:
+            writer.write_table(first)
+            for table in tables:
+                writer.write_table(table)
+        return file_checksum(partial)  # Before any upload, so that it is not fetched back.
 
 
 def _with_view(rows: pa.Table, view: View, vectors: pa.ChunkedArray) -> pa.Table:

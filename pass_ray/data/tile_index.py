@@ -1,13 +1,14 @@
-"""A `tile` job's OUT with a row for each slide, so that no process holds every tile's row."""
+"""A manifest of tiles with a row for each slide, so that no process holds every tile's row."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from pyarrow import parquet
+from pyarrow import compute, parquet
 
 from pass_ray.data.groups import find_groups
 from pass_ray.data.job_rows import job_output, locate_sources
@@ -16,8 +17,11 @@ from pass_ray.io import storage
 from pass_ray.io.rows import TEXT_COLUMNS
 from pass_ray.runs.fingerprints import digest
 from pass_ray.runs.inventory import Inventory
-from pass_ray.runs.record import MANIFEST_FILE, read_record
+from pass_ray.runs.record import MANIFEST_FILE, Record, read_record
 from pass_ray.settings.data import DataSettings
+
+INDEX_ENTRY = "index_entry"
+"""In the record of a shard of `features`: what `index_entry` gave for its rows."""
 
 
 @dataclass(frozen=True)
@@ -97,24 +101,25 @@ class TileIndex:
 def read_tile_index(
     data: str | pd.DataFrame, settings: DataSettings = DataSettings()
 ) -> TileIndex | None:
-    """The index of DATA, if that is the OUT of `tile` and holds boxes. Else use `load_manifest`.
+    """The index of DATA, if that is the OUT of `tile` or `features` and holds only boxes.
 
-    A manifest that the user has edited, or that has no rows, has no index.
+    A manifest that the user has edited, or that has no rows, has no index: use `load_manifest`.
 
     Raises:
         InputError: A slide or an annotation has changed since, or a group is in two splits.
     """
     out = job_output(data) if isinstance(data, str) else None
     record = read_record(out) if out else None
-    if not (out and record and record["job"] == "tile" and record["finished"]):
-        return None
-    if record["format_version"] == 1 or record["settings"]["export"]:
+    if not (out and record and record["finished"] and record["format_version"] > 1):
         return None
     shards = {key: notes for key, notes in record["shards"].items() if notes["rows"]}
-    if not shards or not Inventory(out, record["files"]).is_intact(MANIFEST_FILE):
+    entries = list(filter(None, (_recorded_entry(record, notes) for notes in shards.values())))
+    if not entries or len(entries) < len(shards):
+        return None
+    if not Inventory(out, record["files"]).is_intact(MANIFEST_FILE):
         return None
     moved = locate_sources(out, record)
-    slides = pd.DataFrame([notes["records"][0] for notes in shards.values()])
+    slides = pd.DataFrame(entries)
     slides = slides.assign(id=slides["slide"])[[*TEXT_COLUMNS, "slide", "tiles"]]
     slides["path"] = [moved.get(path, path) for path in slides["path"]]
     slides["details"] = [digest(key, record["settings"]) for key in shards]
@@ -128,8 +133,28 @@ def read_tile_index(
         ManifestRange(manifest, version, start, row["tiles"], row["id"], row["path"], row["group"])
         for start, row in zip(starts, slides.to_dict("records"), strict=True)
     ]
-    counts = pd.DataFrame([notes["counts"] for notes in shards.values()]).fillna(0).astype(int)
+    counts = pd.DataFrame([entry["counts"] for entry in entries]).fillna(0).astype(int)
     return TileIndex(slides, ranges, counts.sort_index(axis=1))
+
+
+def index_entry(rows: pa.Table) -> dict[str, Any] | None:
+    """What an index holds of these rows. None unless they are boxes of one slide and split."""
+    shared = ["slide", "path", "split", "group", "slide_label"]
+    if {*shared, "box_size"} - set(rows.column_names) or rows["box_size"].null_count:
+        return None
+    distinct = rows.group_by(shared).aggregate([]).to_pylist()
+    if len(distinct) != 1 or not distinct[0]["slide"]:
+        return None
+    entry: dict[str, Any] = distinct[0]
+    entry["label"] = entry.pop("slide_label")
+    counted = compute.value_counts(rows["label"]).to_pylist()
+    return entry | {"tiles": len(rows), "counts": {at["values"]: at["counts"] for at in counted}}
+
+
+def _recorded_entry(record: Record, notes: Mapping[str, Any]) -> dict[str, Any] | None:
+    if record["job"] == "tile" and not record["settings"]["export"]:
+        return {**notes["records"][0], "counts": notes["counts"]}
+    return notes["records"][0].get(INDEX_ENTRY) if record["job"] == "features" else None
 
 
 def _read_range(manifest: str, version: str, start: int, length: int) -> pa.Table:

@@ -6,8 +6,9 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import safetensors.numpy
-from pyarrow import dataset
+from pyarrow import dataset, parquet
 
 from pass_ray.data.feature_store import (
     FEATURES_COLUMN,
@@ -126,12 +127,18 @@ class FeatureStore:
         slides = self._record["slides"] or ()
         return [slide for slide in slides if slide and slide_file(slide) in self._record["files"]]
 
-    def rows(self, columns: Sequence[str]) -> pd.DataFrame:
-        """Those of `columns` that the manifest has, with a row for each patch."""
-        manifest = open_files([storage.join(self.path, MANIFEST_FILE)])
-        present = [name for name in columns if name in manifest.schema.names]
-        rows: pd.DataFrame = manifest.to_table(present).to_pandas()
-        return rows
+    def rows(self, ids: pd.Series, columns: Sequence[str]) -> pd.DataFrame:
+        """The manifest's rows with these ids, by id, with those of `columns` that it has."""
+        wanted = pd.Index(ids).unique()
+        with storage.open_file(storage.join(self.path, MANIFEST_FILE)) as file:
+            manifest = parquet.ParquetFile(file)
+            names = ["id", *(name for name in columns if name in manifest.schema_arrow.names)]
+            found = [manifest.schema_arrow.empty_table().select(names)]
+            for batch in manifest.iter_batches(columns=names):
+                is_wanted = wanted.get_indexer(pd.Index(batch["id"].to_pandas())) >= 0
+                found.append(pa.table(batch.filter(is_wanted)))
+        rows: pd.DataFrame = pa.concat_tables(found).to_pandas(ignore_metadata=True)
+        return rows.set_index("id")
 
     def read(self, ids: Iterable[str], view: View | None = None) -> np.ndarray:
         """The (N, D) float32 features of these patches, in their order. See `read_view`.

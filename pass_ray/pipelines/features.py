@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from contextlib import closing, suppress
 
 import numpy as np
+import pyarrow as pa
 
 from pass_ray.data.feature_store import View, open_files
 from pass_ray.data.h5_export import h5_file, write_h5
 from pass_ray.data.scale import field_width
+from pass_ray.data.tile_index import INDEX_ENTRY, index_entry
 from pass_ray.io import storage
 from pass_ray.messages import InputError, counted, tally
 from pass_ray.models.descriptors import EncoderDescriptor
@@ -22,15 +24,17 @@ from pass_ray.runs.inventory import file_checksum
 from pass_ray.runs.record import MANIFEST_FILE
 from pass_ray.runs.run_folder import Result, Run
 from pass_ray.runs.run_rules import open_run
-from pass_ray.runs.shards import Shard
+from pass_ray.runs.shards import Shard, ShardStore
 from pass_ray.runtime.job_paths import Data, input_data, output_path, with_files_located
 from pass_ray.runtime.process_state import restoring_process
-from pass_ray.runtime.session import connect
+from pass_ray.runtime.session import Session, connect
 from pass_ray.settings import DeviceOptions, FeatureSettings
 from pass_ray.settings.common import InferenceOptions
 from pass_ray.tiling.discovery import holds_slides
 from pass_ray.tiling.grid import SLIDES_FILE
 from pass_ray.tiling.tile_labels import outline_notes
+
+_MOST_ROWS_FOR_FIELD = 1_000_000
 
 
 @restoring_process()
@@ -82,15 +86,9 @@ def features(
         run.record["sources"] = source.sources()
         results = run.result_shards(keys, MANIFEST_FILE)
         encoder_file = plan.stage_encoder(run)
-        if pending := results.pending():
+        if results.pending():
             with connect(options, run, inputs.files) as session:
-                files = source.files(pending, run, session)
-                computer = FileComputer(plan, files, source.schema, run.staging, run, session)
-                with closing(computer.completed()) as completed:
-                    for key, shard in completed:
-                        if settings.export and len(shard.rows):
-                            _export(shard, files[key].name, run)
-                        results.write(key, shard)
+                _describe(source, plan, views, results, run, session, bool(settings.export))
         calibration_file = plan.calibration_file(run) if kept_precision(run) == "qint8" else None
         for name, path in ((ENCODER_FILE, encoder_file), (CALIBRATION_FILE, calibration_file)):
             if path:
@@ -99,6 +97,42 @@ def features(
         done = results.merge_into(run.path(MANIFEST_FILE), source.schema)
         _conclude(run, plan, views, done, are_slides)
         return run.report()
+
+
+def _describe(
+    source: PatchInput | SlideInput,
+    plan: FeaturePlan,
+    views: Sequence[View],
+    results: ShardStore,
+    run: Run,
+    session: Session,
+    exports: bool,
+) -> None:
+    """Complete `results`. Slides that must be copied go last, once the precision is chosen."""
+
+    def complete(keys: Sequence[str]) -> FileComputer:
+        files = source.files(keys, run, session)
+        computer = FileComputer(plan, files, source.schema, run.staging, run, session)
+        with closing(computer.completed()) as completed:
+            for key, shard in completed:
+                if len(shard.rows):
+                    shard.records[0][INDEX_ENTRY] = index_entry(shard.rows)
+                    if exports:
+                        _export(shard, files[key].name, run)
+                results.write(key, shard)
+        return computer
+
+    pending = results.pending()
+    if isinstance(source, PatchInput):
+        complete(pending)
+        return
+    copied = source.to_copy(pending, run)
+    if isinstance(plan.descriptor, EncoderDescriptor) and len(copied) == len(pending):
+        copied = copied[1:]  # The network is checked on the first.
+    computer = complete([key for key in pending if key not in copied])
+    if copied:
+        computer.describe_ahead(source.tiler(run), copied, views)
+        complete(copied)
 
 
 def _export(shard: Shard, features_file: str, run: Run) -> None:
@@ -132,6 +166,7 @@ def _conclude(
     if are_slides:
         for record in done.records:
             record.pop("slide_size", None)
+            record.pop(INDEX_ENTRY, None)
         statuses = Counter(write_slides_table(run.path(SLIDES_FILE), done.records)["status"])
         counts["slides"] = statuses
         lines += [f"Slides: {tally(statuses)}.", *outline_notes(done.records)]
@@ -142,6 +177,9 @@ def _field(manifest: str, pixels: int) -> float | None:
     """Patches of several fields may be described, though no model can learn from them."""
     stored = open_files([manifest])
     columns = [name for name in ("mpp", "box_size") if name in stored.schema.names]
+    step = 1 + stored.count_rows() // _MOST_ROWS_FOR_FIELD
+    batches = [batch[::step] for batch in stored.to_batches(columns, use_threads=False)]
     with suppress(InputError):
-        return field_width(stored.to_table(columns).to_pandas(), pixels, None)
+        if batches:
+            return field_width(pa.Table.from_batches(batches).to_pandas(), pixels, None)
     return None

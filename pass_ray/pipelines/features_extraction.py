@@ -158,7 +158,7 @@ class Extraction:
         rows, store = self._rows, self._plan.store
         if not store:
             return pd.Series(None, rows.index, "str")
-        stored = store.rows(["id", *PIXEL_COLUMNS, DIGEST_COLUMN]).set_index("id")
+        stored = store.rows(rows["id"], [*PIXEL_COLUMNS, DIGEST_COLUMN])
         stored = stored.reindex(rows["id"]).set_axis(rows.index)
         names = [table["path"].str.replace(r"^.*/", "", regex=True) for table in (rows, stored)]
         same = names[0] == names[1]

@@ -1,6 +1,6 @@
 """What `features` reads: patches, or slides that it tiles first. Each becomes files to compute."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import fields
 
 import pandas as pd
@@ -17,17 +17,19 @@ from pass_ray.messages import require, say
 from pass_ray.pipelines.features_plan import FeaturePlan, rows_by_file, slide_path
 from pass_ray.pipelines.features_tasks import TILED_STAGE, FeatureFile
 from pass_ray.pipelines.features_worker import DIGEST_COLUMN, Rows
+from pass_ray.pipelines.slide_stages import copied_slides
 from pass_ray.pipelines.slide_tasks import SlideTiler, TileRange, by_key
 from pass_ray.runs.fingerprints import Inputs, digest
 from pass_ray.runs.record import MANIFEST_FILE
 from pass_ray.runs.run_folder import Run
+from pass_ray.runs.shards import Shard
 from pass_ray.runtime.actor_pool import complete_shards
 from pass_ray.runtime.job_paths import paths_of
 from pass_ray.runtime.session import Session
 from pass_ray.settings.common import flag
 from pass_ray.settings.features import DescriptorSettings, FeatureSettings
 from pass_ray.settings.slides import GridSettings
-from pass_ray.tiling.cohort import read_cohort
+from pass_ray.tiling.cohort import SlideEntry, read_cohort
 from pass_ray.tiling.grid import TILE_SCHEMA
 
 _DIGEST_FIELD = pa.field(DIGEST_COLUMN, pa.string())
@@ -37,7 +39,7 @@ _TILING_SETTINGS = {field.name for field in fields(GridSettings)} - {
 
 
 class PatchInput:
-    """Any DATA. Of the OUT of `tile`, only a row for each slide is held."""
+    """Any DATA. Of a manifest of tiles, only a row for each slide is held."""
 
     def __init__(self, data: str | pd.DataFrame, settings: FeatureSettings) -> None:
         for name in sorted(_TILING_SETTINGS):
@@ -52,7 +54,8 @@ class PatchInput:
         self._files: dict[str, FeatureFile] = {}
         if self._index:
             self._rows = self._index.slides
-            self.schema = open_files([str(self._manifest)]).schema.append(_DIGEST_FIELD)
+            stored = open_files([str(self._manifest)]).schema
+            self.schema = stored if DIGEST_COLUMN in stored.names else stored.append(_DIGEST_FIELD)
             self.native_size = commonest_size(self._index.ranges[0].split(1)[0].rows())
             return
         self._rows, self.schema = _storable(load_manifest(data, settings))
@@ -124,13 +127,36 @@ class SlideInput:
         tiled = run.shards(TILED_STAGE, keys)
         tiler = SlideTiler(self._settings, run.staging)
         complete_shards(tiler, self._slides, tiled, session, "Finding tissue")
-        files = {}
-        for key, notes in tiled.each_notes():
-            entry = self._slides[key]
-            tiles = TileRange(key, 0, notes.records[0].get("tiles", 0))
-            notes.counts.clear()  # The tiles that are described count, not those that are found.
-            files[key] = FeatureFile(slide_file(entry.id), self._views, tiles, entry.path, notes)
-        return files
+        return {
+            key: _file_of(key, self._slides[key], notes, self._views)
+            for key, notes in tiled.each_notes()
+        }
+
+    def to_copy(self, keys: Sequence[str], run: Run) -> list[str]:
+        """The slides among `keys` that are not yet tiled, and that a node must fetch whole."""
+        untiled = run.shards(TILED_STAGE, keys).pending()
+        paths = copied_slides([self._slides[key].path for key in untiled])
+        return [key for key in untiled if self._slides[key].path in paths]
+
+    def tiler(self, run: Run) -> Callable[[str], FeatureFile]:
+        """What `files` does, for one slide and on a worker."""
+        tiled = run.shards(TILED_STAGE, [])
+        tiler = SlideTiler(self._settings, run.staging)
+        slides = self._slides
+        views = self._views
+
+        def tile(key: str) -> FeatureFile:
+            shard = tiler(slides[key])
+            tiled.write(key, shard)
+            return _file_of(key, slides[key], shard, views)
+
+        return tile
+
+
+def _file_of(key: str, entry: SlideEntry, tiled: Shard, views: Sequence[View]) -> FeatureFile:
+    tiles = TileRange(key, 0, tiled.records[0].get("tiles", 0))
+    tiled.counts.clear()  # The tiles that are described count, not those that are found.
+    return FeatureFile(slide_file(entry.id), views, tiles, entry.path, tiled)
 
 
 def _storable(rows: pd.DataFrame) -> tuple[pd.DataFrame, pa.Schema]:

@@ -7,7 +7,6 @@ import pyarrow as pa
 
 from pass_ray.data.feature_store import View, write_features
 from pass_ray.io import storage
-from pass_ray.runs.inventory import file_checksum
 from pass_ray.runs.shards import Shard, ShardStore
 
 _ROW_GROUP_BYTES = 32 << 20
@@ -34,9 +33,9 @@ def join_batches(
         (table.select(schema.names), {view: table[repr(view)] for view in views})
         for table in _row_groups(tables(), views)
     )
-    path = storage.join(folder, name)
-    if write_features(path, groups):
-        total.files[name] = file_checksum(path)
+    checksum = write_features(storage.join(folder, name), groups)
+    if checksum is not None:
+        total.files[name] = checksum
         seconds = np.median([record["seconds"] for record in total.records], axis=0)
         total.records = [total.records[0] | {"seconds": seconds.tolist()}]
     total.rows = pa.concat_tables(rows)

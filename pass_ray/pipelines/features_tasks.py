@@ -1,7 +1,7 @@
 """Computing files of features: workers describe batches of rows, and the driver joins them."""
 
 from collections import ChainMap, Counter
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -21,7 +21,7 @@ from pass_ray.pipelines.precision import settle_precision
 from pass_ray.pipelines.slide_stages import copied_slides
 from pass_ray.runs.run_folder import Run
 from pass_ray.runs.shards import Shard, ShardStore
-from pass_ray.runtime.actor_pool import SplitWork, map_tasks
+from pass_ray.runtime.actor_pool import SplitWork, map_tasks, run_tasks
 from pass_ray.runtime.estimates import require_disk
 from pass_ray.runtime.resources import nodes_possible, wants_gpu
 from pass_ray.runtime.session import Session
@@ -50,7 +50,13 @@ class FeatureFile:
         """They name the size too, since a run may resume on a device that takes another."""
         return [f"{number}x{size}" for number in range(-(-self.length // size))]
 
-    def batch(self, number: int, size: int) -> Rows:
+    def tasks(self, key: str, size: int, pending: Collection[str]) -> Iterator[BatchTask]:
+        """A task for each of the batches `pending`, if this file has that key."""
+        for number, batch in enumerate(self.batch_keys(size)):
+            if batch in pending:
+                yield BatchTask(key, batch, self._batch(number, size), self.views)
+
+    def _batch(self, number: int, size: int) -> Rows:
         start = number * size
         if isinstance(self.rows, pd.DataFrame):
             return self.rows.iloc[start : start + size]
@@ -95,6 +101,25 @@ class FileComputer:
                 if not waiting[key]:
                     yield from self._finish(key)
 
+    def describe_ahead(
+        self, tile: Callable[[str], FeatureFile], keys: Sequence[str], views: Sequence[View]
+    ) -> None:
+        """Tile and describe other slides, each in one task, so that it is fetched only once.
+
+        A computer that is then given their files finds every batch done. `tile` takes a key.
+        """
+        worker = self._worker
+        if worker.encoder_file and not worker.input_sizes:
+            return  # These files have no tiles, so no precision has been chosen.
+        size = self.plan.batch_rows(views, self._gpu)
+
+        def describe(key: str) -> None:
+            file = tile(key)
+            for task in file.tasks(key, size, set(file.batch_keys(size))):
+                worker.compute(task, worker.read(task))
+
+        run_tasks(describe, keys, self.session, "Describing copied slides", self._gpu)
+
     def _require_disk(self, described: str, keys: Sequence[str]) -> None:
         """Refuse early if these files can't fit. The first batch shows how long a vector is."""
         batches = self._batches(described)
@@ -138,11 +163,7 @@ class FileComputer:
 
     def _tasks(self, key: str, pending: Sequence[str]) -> Iterator[BatchTask]:
         file = self.files[key]
-        size = self.plan.batch_rows(file.views, self._gpu)
-        wanted = set(pending)
-        for number, batch in enumerate(file.batch_keys(size)):
-            if batch in wanted:
-                yield BatchTask(key, batch, file.batch(number, size), file.views)
+        return file.tasks(key, self.plan.batch_rows(file.views, self._gpu), set(pending))
 
     def _batches(self, key: str) -> ShardStore:
         file = self.files[key]

@@ -1,6 +1,5 @@
 """`pass-ray train`: from labelled patches to a saved model and its figures on held-out rows."""
 
-from contextlib import closing
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
@@ -19,7 +18,7 @@ from pass_ray.reports.progress import progress
 from pass_ray.runs.record import read_json, write_json
 from pass_ray.runs.run_folder import Result, Run
 from pass_ray.runs.run_rules import open_run
-from pass_ray.runtime.actor_pool import map_tasks
+from pass_ray.runtime.actor_pool import run_tasks
 from pass_ray.runtime.job_paths import output_path, with_files_located
 from pass_ray.runtime.process_state import restoring_process
 from pass_ray.runtime.resources import place, refuse_early, wants_gpu
@@ -127,9 +126,7 @@ def _fit_heads(plan: TrialPlan, trials: Trials, session: Session, options: Train
     embeds = len(plan.data.stitched) or any(key.method != "none" for key in trials)
     gpu = bool(embeds) and wants_gpu(options.device)
     fitter = _HeadFitter(plan, "cuda" if gpu else "cpu")
-    with closing(map_tasks(fitter, waiting, session, "Fitting", gpu)) as done:
-        for _ in done:
-            pass
+    run_tasks(fitter, waiting, session, "Fitting", gpu)
     for files in trials.values():
         files.awaited_outcome()
 

@@ -74,6 +74,20 @@ def map_tasks(
                 raise
 
 
+def run_tasks(
+    work: Callable[[Task], object],
+    tasks: Iterable[Task],
+    session: Session,
+    title: str,
+    gpu: bool = False,
+    total: int | None = None,
+) -> None:
+    """`map_tasks`, for work that saves its own results."""
+    with closing(map_tasks(work, tasks, session, title, gpu, total)) as outcomes:
+        for _ in outcomes:
+            pass
+
+
 def _windows(tasks: Iterable[Any]) -> Iterator[list[bytes]]:
     window: list[bytes] = []
     size = 0
@@ -140,9 +154,7 @@ def complete_shards(
     pending = store.pending()
     keyed = (_Keyed(key, tasks[key]) for key in pending)
     saving = _saving(work, ShardStore(store.folder))
-    with closing(map_tasks(saving, keyed, session, title, gpu, len(pending))) as outcomes:
-        for _ in outcomes:
-            pass
+    run_tasks(saving, keyed, session, title, gpu, len(pending))
     return store
 
 

@@ -7,6 +7,7 @@ import pytest
 import pass_ray
 from pass_ray.data.manifest import load_manifest
 from pass_ray.data.tile_index import read_tile_index
+from pass_ray.models.stored_features import FeatureStore
 from pass_ray.runs import shards
 from pass_ray.settings.data import DataSettings
 from tests.slides import GLASS, asap, pyramid, square, tissue_of
@@ -39,6 +40,17 @@ def test_ranges_give_the_manifest_of_a_moved_project(project, tmp_path, settings
     pieces = [piece.rows() for tiles in index.ranges for piece in tiles.split(50)]
     pd.testing.assert_frame_equal(pd.concat(pieces), expected)
     assert index.counts.sum().to_dict() == expected["label"].value_counts().to_dict()
+
+
+def test_stored_features_have_the_index_of_their_tiles(project, tmp_path):
+    out = str(tmp_path / "features")
+    pass_ray.features(project / "tiles", out, options=pass_ray.DeviceOptions(workers=1))
+    index, of_tiles = read_tile_index(out), read_tile_index(str(project / "tiles"))
+    pd.testing.assert_frame_equal(pd.concat(index), load_manifest(out))
+    pd.testing.assert_frame_equal(index.counts, of_tiles.counts)
+    pd.testing.assert_frame_equal(*(at.slides.drop(columns="details") for at in (index, of_tiles)))
+    ids = index.sample({"test": 3}, np.random.default_rng(0))["id"]
+    assert FeatureStore.open(out).rows(ids, ["x", "absent"]).index.tolist() == ids.tolist()
 
 
 def test_a_sample_is_bounded_and_even(project):

@@ -9,11 +9,13 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import boto3
+import numpy as np
 import pytest
 from moto.server import ThreadedMotoServer
 
 import pass_ray
 from pass_ray.data.manifest import load_manifest
+from pass_ray.data.patches import read_rows
 from pass_ray.io import cache, storage
 from pass_ray.runs import lock
 from tests.making import BIN, TINY_TRAINING, listening, results, wait_until
@@ -89,6 +91,21 @@ def test_every_job_reads_and_writes_the_buckets(command, bucket, google_bucket, 
         record = storage.read_bytes(f"{store}/{job}/run.json").decode()
         assert os.environ["AWS_SECRET_ACCESS_KEY"] not in done.text + record
     assert pass_ray.load_model(f"{google_bucket}/train").classes == ["normal", "tumor"]
+
+
+def test_slides_that_must_be_copied_are_tiled_and_described_in_one_pass(command, bucket, tmp_path):
+    for width in (128, 256):
+        pyramid(tmp_path / f"slides/{width}.tif", tissue_of(128, width))
+    upload(tmp_path / "slides", f"{bucket}/copied")
+    flags = ("--tile-size", 64, "--reader", "openslide")
+    done = command("features", f"{bucket}/copied", tmp_path / "out", *flags)
+    assert [line for line in done.text.splitlines() if line.endswith("...")] == [
+        "Describing copied slides..."
+    ]
+    rows, images, _ = read_rows(load_manifest(str(tmp_path / "out")))
+    stored = pass_ray.read_features(tmp_path / "out").set_index("id")["features"][rows["id"]]
+    assert len(rows) == 12
+    assert np.array_equal(np.stack(stored), list(map(pass_ray.mclbp, images)))
 
 
 def test_a_stopped_store_is_named_and_the_run_resumes(
