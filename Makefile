@@ -4,7 +4,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet
 
-.PHONY: demo test lint package benchmark gpu-check pins
+.PHONY: demo test lint package benchmark gpu-check pins reference
 
 demo: .venv/base.installed
 	$(RUN) $(BIN)/pass-ray demo demo-output
@@ -35,6 +35,9 @@ benchmark: .venv/dev.installed .venv-peers/installed .venv-tiler/installed .venv
 # With any Python that has torch, timm and our other libraries. It needs no Ray.
 gpu-check:
 	$(RUN) $(PYTHON) -m benchmarks.gpu_check
+
+reference: .venv/dev.installed
+	$(BIN)/python -m tools.write_reference
 
 pins: .venv/dev.installed
 	$(BIN)/pip list --format=freeze --exclude pass-ray --exclude pip > cluster/constraints.txt

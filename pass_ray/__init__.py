@@ -1,4 +1,4 @@
-"""Patch stitching and low-resolution tumour detection for pathology, on Ray.
+"""From pathology slides to embeddings, models and maps, on Ray.
 
 Public names load on first use, so that importing this loads neither Ray nor torch.
 """

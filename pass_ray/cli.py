@@ -36,7 +36,7 @@ COMPLETE, FAILED, WRONG_INPUT, SOME_REJECTED, INTERRUPTED = 0, 1, 2, 3, 130
 
 app = App(
     name="pass-ray",
-    help="Patch stitching and low-resolution tumour detection for pathology, on Ray.",
+    help="From pathology slides to embeddings, models and maps, on Ray.",
     help_epilogue="Any command takes --config FILE.toml, whose keys are its flags. Flags win.",
     version=pass_ray.__version__,
     default_parameter=Parameter(negative=(), consume_multiple=True),
@@ -51,8 +51,8 @@ ForInference = Annotated[InferenceOptions, RUNNING]
 Data = Annotated[
     str,
     Parameter(
-        help="class/file or split/class/file folders, a CSV or Parquet manifest, another job's "
-        "OUT, or a KBSMC tree."
+        help="Patches: a folder with a subfolder for each class, a table that lists them, or "
+        "another job's OUT."
     ),
 ]
 Several = Annotated[
@@ -146,7 +146,7 @@ def sweep(
         bool, Parameter(help="List the trials and what they need, and stop.")
     ] = False,
 ) -> int:
-    """Train a grid of P, methods and backbones, and say which differences are real."""
+    """Train with each method, recipe and backbone, and say which differences are real."""
     with owning_process(options.verbose):
         return _status(pass_ray.sweep(data, out, settings, options, dry_run))
 
@@ -200,7 +200,9 @@ def predict(
     model: Annotated[
         str, Parameter(help="The OUT of train, sweep, transfer or mil, or its model/.")
     ],
-    source: Annotated[str, Parameter(name="INPUT", help="Patches as for DATA, or slides.")],
+    source: Annotated[
+        str, Parameter(name="INPUT", help="Patches as for synth, or slides as for tile.")
+    ],
     out: Out,
     /,
     *,

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
-import safetensors.numpy
 from numpy.typing import ArrayLike
 
 from pass_ray.data.feature_store import View
@@ -12,11 +11,9 @@ from pass_ray.data.patches import scaled
 from pass_ray.detector.arrays import Classifier
 from pass_ray.io.images import Size, resize
 from pass_ray.messages import require
-from pass_ray.models.extractors import FeatureExtractor
+from pass_ray.models.feature_model import IMAGES_AT_ONCE, FeatureModel
 from pass_ray.models.model_config import DetectorConfig
-from pass_ray.models.model_tensors import encoder_of
 
-_IMAGES_AT_ONCE = 256
 _MOST_ENLARGEMENT = 1.05  # Enlarging by more blurs the texture that a view was fitted on.
 
 
@@ -64,36 +61,8 @@ def view_for_size(config: DetectorConfig, size: Size, sigma: float = 0.0) -> Vie
     return fitted_view(config, downsamples[-1] if config.native_size else None, sigma)
 
 
-class Detector:
+class Detector(FeatureModel[DetectorConfig]):
     """Gives a probability for each of `classes`, as if all were equally common."""
-
-    def __init__(
-        self,
-        config: DetectorConfig,
-        tensors: dict[str, np.ndarray],
-        device: str = "cpu",
-        precision: str = "auto",
-        batch_size: int | None = None,
-    ) -> None:
-        self.config = config
-        self.classes = list(config.classes)
-        self.size = config.size
-        self._tensors = tensors
-        encoder = encoder_of(tensors)
-        self._extractor = FeatureExtractor(
-            config.descriptor, encoder, device, precision, batch_size
-        )
-
-    @classmethod
-    def from_saved(
-        cls,
-        config: DetectorConfig,
-        weights: bytes,
-        device: str,
-        precision: str = "auto",
-        batch_size: int | None = None,
-    ) -> "Detector":
-        return cls(config, safetensors.numpy.load(weights), device, precision, batch_size)
 
     def choose_precision(self) -> str:
         """The precision that the encoder would run in, for all of its views."""
@@ -118,9 +87,9 @@ class Detector:
         """
         given = fitted_view(self.config, downsample, sigma)
         probabilities = np.empty((len(images), len(self.classes)), np.float32)
-        for start in range(0, len(images), _IMAGES_AT_ONCE):
+        for start in range(0, len(images), IMAGES_AT_ONCE):
             by_size: dict[Size, dict[int, np.ndarray]] = defaultdict(dict)
-            for index, image in enumerate(images[start : start + _IMAGES_AT_ONCE], start):
+            for index, image in enumerate(images[start : start + IMAGES_AT_ONCE], start):
                 pixels = np.asarray(image)
                 by_size[pixels.shape[1], pixels.shape[0]][index] = pixels
             for size, batch in by_size.items():

@@ -65,4 +65,4 @@ def from_saved(
         return MilModel.from_saved(config, saved.weights, device, precision, batch_size)
     from pass_ray.training.frozen_model import FrozenModel
 
-    return FrozenModel(config, saved.weights, device, precision, batch_size)
+    return FrozenModel.from_saved(config, saved.weights, device, precision, batch_size)

@@ -1,10 +1,10 @@
 """A saved `mil` model: tiles to points, and a slide's points to its class."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-import safetensors.numpy
 from numpy.typing import ArrayLike
 
 from pass_ray.data.feature_store import View
@@ -15,12 +15,10 @@ from pass_ray.mil.attention import GatedAttention
 from pass_ray.mil.discriminant import Discriminant
 from pass_ray.mil.heads import Head
 from pass_ray.models.affine import Affine
-from pass_ray.models.extractors import FeatureExtractor
+from pass_ray.models.feature_model import IMAGES_AT_ONCE, FeatureModel
 from pass_ray.models.model_config import MilConfig
-from pass_ray.models.model_tensors import encoder_of
 
 Aggregator = Discriminant | GatedAttention
-_IMAGES_AT_ONCE = 256
 
 
 class BagScores(NamedTuple):
@@ -90,40 +88,22 @@ def require_encoder(config: MilConfig) -> None:
     )
 
 
-class MilModel:
+class MilModel(FeatureModel[MilConfig]):
     """Classifies a whole slide from all of its tiles."""
 
-    def __init__(
-        self,
-        config: MilConfig,
-        tensors: dict[str, np.ndarray],
-        device: str = "cpu",
-        precision: str = "auto",
-        batch_size: int | None = None,
-    ) -> None:
-        self.config = config
-        self.classes = list(config.classes)
-        self.size = config.size
-        self._classifier = BagClassifier.load(config, tensors)
-        self._view = View(config.downsample)
-        self._extractor = config.descriptor and FeatureExtractor(
-            config.descriptor, encoder_of(tensors), device, precision, batch_size
-        )
+    @cached_property
+    def _classifier(self) -> BagClassifier:
+        return BagClassifier.load(self.config, self._tensors)
 
-    @classmethod
-    def from_saved(
-        cls,
-        config: MilConfig,
-        weights: bytes,
-        device: str,
-        precision: str = "auto",
-        batch_size: int | None = None,
-    ) -> "MilModel":
-        return cls(config, safetensors.numpy.load(weights), device, precision, batch_size)
+    @property
+    def _view(self) -> View:
+        return View(self.config.downsample)
 
     def choose_precision(self) -> str:
         """The precision that the encoder would run in."""
-        return self._extractor.choose_precision([self._view]) if self._extractor else "float32"
+        if not self.config.descriptor:
+            return "float32"
+        return self._extractor.choose_precision([self._view])
 
     def predict(self, images: Sequence[ArrayLike]) -> np.ndarray:
         """The (classes,) probabilities of one slide, from its tiles. See `embed`."""
@@ -142,11 +122,10 @@ class MilModel:
             InputError: If the model has no encoder.
         """
         require_encoder(self.config)
-        assert self._extractor
         size = scaled(self.size, self._view.downsample)
         points = [np.empty((0, len(self._classifier.projection.bias)), np.float32)]
-        for start in range(0, len(images), _IMAGES_AT_ONCE):
-            batch = [resize(np.asarray(each), size) for each in images[start:][:_IMAGES_AT_ONCE]]
+        for start in range(0, len(images), IMAGES_AT_ONCE):
+            batch = [resize(np.asarray(each), size) for each in images[start:][:IMAGES_AT_ONCE]]
             points.append(self._project(self._extractor.encode(batch, self._view)))
         return np.concatenate(points)
 
@@ -175,5 +154,5 @@ class MilModel:
 
     def _project(self, features: np.ndarray) -> np.ndarray:
         """This may change `features`."""
-        features = self._extractor.for_learning(features) if self._extractor else features
+        features = self._extractor.for_learning(features) if self.config.descriptor else features
         return project(features, self._classifier.projection)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
@@ -110,6 +111,10 @@ def resolve_descriptor(settings: DescriptorSettings) -> Descriptor:
             "--turns, --layers and --encoder-pooling are for encoders. Give a --descriptor.",
         )
         return MclbpDescriptor(pooling=settings.pooling, denoiser=settings.denoiser)
+    require(
+        not get_close_matches(settings.descriptor.lower(), ["mclbp"], cutoff=0.75),
+        f"There is no descriptor named {settings.descriptor!r}. Did you mean mclbp?",
+    )
     require_extra("train", "torch", "timm")
     from pass_ray.models.backbone_names import resolve_backbone
 

@@ -18,8 +18,9 @@ class DescriptorSettings(DataSettings):
     """How patches become feature vectors."""
 
     descriptor: str | None = None
-    """mclbp, or a frozen encoder: a preset such as uni, a timm model, hf-hub:REPOSITORY or
-    local-dir:FOLDER. By default mclbp or, if DATA is the OUT of features, whatever made that."""
+    """mclbp (multi-scale co-occurrence local binary patterns), or a frozen encoder: a preset such
+    as uni, a timm model, hf-hub:REPOSITORY or local-dir:FOLDER. By default mclbp or, if DATA is the
+    OUT of features, whatever made that."""
     pooling: Literal["sum", "moment", "fourier"] = "sum"
     """How mclbp pools the patterns that a turn exchanges."""
     weights: str = "pretrained"
@@ -47,7 +48,8 @@ class DescriptorSettings(DataSettings):
     downsample: tuple[int, ...] = (1, 2, 4)
     """Scales, as how many times smaller than full size. A slide's tiles come from its pyramid."""
     denoiser: Literal["builtin", "bm3d"] = "builtin"
-    """Our BM3D, or the bm3d package: an extra for non-commercial use only, and far slower."""
+    """Which block matching and 3D filtering (BM3D) removes noise: ours, or that of the bm3d
+    package, which is an extra for non-commercial use only and is far slower."""
     seed: int = 0
     """Chooses the noise and the splits."""
 

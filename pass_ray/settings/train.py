@@ -108,7 +108,7 @@ class SweepSettings(LearningSettings):
     method: tuple[Method, ...] = ("none", "oversample", "rec", "slic")
     """As for train. Only rec and slic run once for each P."""
     parts: tuple[int, ...] = (2, 4, 9)
-    """The values of P."""
+    """The values of P, the number of donors in each stitched patch."""
     recipe: tuple[RecipeName, ...] = ("paper",)
     """As for train."""
     train_groups: tuple[int, ...] = ()
@@ -116,7 +116,8 @@ class SweepSettings(LearningSettings):
     seeds: int = 3
     """How many seeds each setting gets, counting up from --seed."""
     early_stopping: bool = False
-    """Let ASHA stop weak trials. They are marked, and left out of every mean."""
+    """Stop weak trials early, by asynchronous successive halving (ASHA). They are marked, and
+    left out of every mean."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -64,7 +64,7 @@ def fit_frozen(trial: FrozenTrialSpec, device: str = "cpu") -> dict[str, float]:
 
     saved = read_model(trial.files.model)
     assert isinstance(saved.config, FrozenConfig)
-    model = FrozenModel(saved.config, saved.weights)
+    model = FrozenModel.from_saved(saved.config, saved.weights)
     probabilities = [
         model.from_features(trial.features.read(FULL_SIZE, rows))
         for rows in row_batches(trial.rows.held_out, MOST_FITTED_ROWS)

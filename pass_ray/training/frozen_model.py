@@ -10,12 +10,11 @@ from pass_ray.data.feature_store import View
 from pass_ray.io.images import resize
 from pass_ray.kernels.arrays import as_rgb
 from pass_ray.models.affine import Affine
-from pass_ray.models.extractors import FeatureExtractor
+from pass_ray.models.feature_model import IMAGES_AT_ONCE, FeatureModel
 from pass_ray.models.model_config import FrozenConfig
-from pass_ray.models.model_tensors import encoder_of, encoder_part
+from pass_ray.models.model_tensors import encoder_part
 
 FULL_SIZE = View(1)
-_IMAGES_AT_ONCE = 256
 
 
 def frozen_weights(head: Affine, encoder: Mapping[str, np.ndarray]) -> bytes:
@@ -23,25 +22,8 @@ def frozen_weights(head: Affine, encoder: Mapping[str, np.ndarray]) -> bytes:
     return safetensors.numpy.save(encoder_part(encoder) | head.tensors("head"))
 
 
-class FrozenModel:
+class FrozenModel(FeatureModel[FrozenConfig]):
     """`predict` gives a probability for each of `classes`."""
-
-    def __init__(
-        self,
-        config: FrozenConfig,
-        weights: bytes,
-        device: str = "cpu",
-        precision: str = "auto",
-        batch_size: int | None = None,
-    ) -> None:
-        self.config = config
-        self.classes = list(config.classes)
-        self.size = config.size
-        tensors = safetensors.numpy.load(weights)
-        self._head = Affine.load(tensors, "head")
-        self._extractor = FeatureExtractor(
-            config.descriptor, encoder_of(tensors), device, precision, batch_size
-        )
 
     def choose_precision(self) -> str:
         """What to give every worker of a job as its precision."""
@@ -50,8 +32,8 @@ class FrozenModel:
     def predict(self, images: Sequence[ArrayLike]) -> np.ndarray:
         """(N, classes) probabilities for N (H, W, 3) uint8 RGB patches of any size."""
         found = [np.empty((0, len(self.classes)), np.float32)]
-        for start in range(0, len(images), _IMAGES_AT_ONCE):
-            chosen = images[start : start + _IMAGES_AT_ONCE]
+        for start in range(0, len(images), IMAGES_AT_ONCE):
+            chosen = images[start : start + IMAGES_AT_ONCE]
             batch = [resize(as_rgb(image), self.size) for image in chosen]
             found.append(self.from_features(self._extractor.encode(batch, FULL_SIZE)))
         return np.concatenate(found)
@@ -59,4 +41,4 @@ class FrozenModel:
     def from_features(self, features: np.ndarray) -> np.ndarray:
         """The same, from the (N, D) vectors that `features` stores with this model's encoder."""
         features = self._extractor.for_learning(np.array(features, np.float32))
-        return self.config.operating_point(self._head(features))
+        return self.config.operating_point(Affine.load(self._tensors, "head")(features))

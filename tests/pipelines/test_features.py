@@ -58,6 +58,9 @@ def test_each_patch_at_each_scale_and_noise_however_it_is_run(
         (("--export", "h5"), "needs slides"),
         (("--export", "h5", "--downsample", 1, 2), "one vector a tile"),
         (("--turns", 4), "for encoders"),
+        (("--descriptor", "mclpb"), "Did you mean mclbp?"),
+        (("--descriptor", "resnet5O"), "Did you mean resnet50?"),
+        (("--tile-siz", 64), "Did you mean --tile-size?"),
     ],
 )
 def test_settings_that_do_not_fit_are_refused(command, patches, tmp_path, flags, message):
