@@ -167,7 +167,7 @@ def measure(only=()):
                 server.latency = server.throttled = 0
                 fetched = server.sent.total()
                 of_slides = sum(size for key, size in server.sent.items() if key.endswith(".tif"))
-                needed = needs(out)[is_copied]
+                needed = needs(out)[int(is_copied)]
                 yield (
                     f"`{job}`",
                     "copied whole" if is_copied else "by byte range",

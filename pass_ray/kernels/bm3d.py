@@ -13,11 +13,18 @@ from numpy.typing import ArrayLike
 
 from pass_ray.kernels.arrays import as_grey
 from pass_ray.kernels.bm3d_dct import WINDOW, add_inverse_row, overlap_covariances, transform_row
-from pass_ray.kernels.bm3d_groups import gather_haar, noise_variances, scatter_haar, shrink
-from pass_ray.kernels.bm3d_matching import BLOCK, STEP, match_blocks
+from pass_ray.kernels.bm3d_groups import (
+    WIDTH,
+    gather_haar,
+    noise_variances,
+    pair_starts,
+    scatter_haar,
+    shrink,
+)
+from pass_ray.kernels.bm3d_matching import BLOCK, GROUP, STEP, match_blocks
 from pass_ray.kernels.jit import kernel
 
-_GROUP = 16  # The most blocks in a stack.
+_SMALLEST_SIDE = BLOCK + STEP  # Leaves room for a whole group.
 _THRESHOLD_REACH = 17  # How far matches are sought, in pixels.
 _WIENER_REACH = 7
 # In units of each coefficient's noise. The threshold rises as noise makes up more of the image.
@@ -49,7 +56,7 @@ def denoise(image: ArrayLike, sigma: float | None = None) -> np.ndarray:
     if sigma < 1e-6:
         return noisy.copy()
     mean = noisy.mean()
-    padding = [(0, max(BLOCK - side, -side % STEP)) for side in noisy.shape]
+    padding = [(0, max(_SMALLEST_SIDE - side, -side % STEP)) for side in noisy.shape]
     scaled = np.pad((noisy - mean) / np.float32(sigma), padding, "reflect")  # Unit noise from here.
     smooth = cv2.GaussianBlur(scaled, (0, 0), _MATCHING_BLUR)
     threshold = float(np.interp(1 / max(float(scaled.var()), 1), (0, 1), _THRESHOLDS))
@@ -70,11 +77,8 @@ def estimate_sigma(image: np.ndarray) -> float:
 def _stage(
     noisy: np.ndarray, guide: np.ndarray, reach: int, strength: float, wiener: bool
 ) -> np.ndarray:
-    distances, moves = match_blocks(guide, reach, _GROUP)
-    sizes = 2 ** np.log2(np.isfinite(distances).sum(2)).astype(np.int64)
-    total, weights = _filter(
-        noisy, guide, moves, sizes, reach, np.float32(strength), wiener, _COVARIANCES
-    )
+    moves = match_blocks(guide, reach)
+    total, weights = _filter(noisy, guide, moves, reach, np.float32(strength), wiener, _COVARIANCES)
     window = WINDOW[::-1].copy()
     return total / cv2.sepFilter2D(
         weights, -1, window, window, anchor=(7, 7), borderType=cv2.BORDER_CONSTANT
@@ -86,7 +90,6 @@ def _filter(
     noisy: np.ndarray,
     guide: np.ndarray,
     moves: np.ndarray,
-    sizes: np.ndarray,
     reach: int,
     strength: np.float32,
     wiener: bool,
@@ -98,22 +101,22 @@ def _filter(
     """
     height, width = noisy.shape
     ring = min(2 * reach + 1, height - 7)
-    most = moves.shape[2]
-    spectra = np.empty((2, ring, width - 7, 64), np.float32)
-    sums = np.zeros((ring, width - 7, 64), np.float32)
-    noisy_spectra = spectra[0].reshape(-1, 64)
-    guide_spectra = spectra[1].reshape(-1, 64)
-    flat_sums = sums.reshape(-1, 64)
+    spectra = np.empty((2, ring, width - 7, WIDTH), np.float32)
+    sums = np.zeros((ring, width - 7, WIDTH), np.float32)
+    noisy_spectra = spectra[0].ravel()
+    guide_spectra = spectra[1].ravel()
+    flat_sums = sums.ravel()
     total = np.zeros_like(noisy)
     weights = np.zeros_like(noisy)
     scratch = np.empty((3, 8 * width), np.float32)
-    stack = np.empty((most, 64), np.float32)
-    pilot = np.empty((most, 64), np.float32)
-    variances = np.empty((most, 64), np.float32)
-    cross = np.empty((most, 64), np.float32)
-    slots = np.empty(most, np.uint32)
+    stack = np.empty(GROUP * WIDTH, np.float32)
+    pilot = np.empty(GROUP * WIDTH, np.float32)
+    variances = np.empty((GROUP + 1) * WIDTH, np.float32)
+    pairs = np.empty(GROUP * GROUP, np.uint32)
+    starts = np.empty(GROUP, np.uint64)
+    row_starts = np.arange(height) % ring * (width - 7) * WIDTH
     ready = inverted = 0
-    for row in range(sizes.shape[0]):
+    for row in range(moves.shape[0]):
         while inverted < STEP * row - reach:
             add_inverse_row(sums[inverted % ring], inverted, total)
             inverted += 1
@@ -122,22 +125,22 @@ def _filter(
             if wiener:
                 transform_row(guide, ready, spectra[1, ready % ring], scratch)
             ready += 1
-        for column in range(sizes.shape[1]):
-            size = sizes[row, column]
+        for column in range(moves.shape[1]):
             group = moves[row, column]
-            for block in range(size):
+            for block in range(GROUP):
                 y, x = STEP * row + group[block, 0], STEP * column + group[block, 1]
-                slots[block] = y % ring * (width - 7) + x
-            gather_haar(noisy_spectra, slots, size, stack)
+                starts[block] = row_starts[y] + x * WIDTH
+            gather_haar(noisy_spectra, starts, stack)
             if wiener:
-                gather_haar(guide_spectra, slots, size, pilot)
-            noise_variances(group, size, covariances, cross, variances)
-            level = stack[0, 0]
-            weight = shrink(stack, pilot, variances, cross, size, strength, wiener)
+                gather_haar(guide_spectra, starts, pilot)
+            pair_starts(group, pairs)
+            noise_variances(pairs, covariances, variances)
+            level = stack[0]
+            weight = shrink(stack, pilot, variances, strength, wiener)
             if not wiener:
-                stack[0, 0] = level  # The group's mean is never noise alone.
-            scatter_haar(stack, slots, size, weight, flat_sums)
-            for block in range(size):
+                stack[0] = level  # The group's mean is never noise alone.
+            scatter_haar(stack, starts, weight, flat_sums)
+            for block in range(GROUP):
                 weights[STEP * row + group[block, 0], STEP * column + group[block, 1]] += weight
     for y in range(inverted, height - 7):
         add_inverse_row(sums[y % ring], y, total)

@@ -16,9 +16,12 @@ _WINDOWED_INVERSE = np.ascontiguousarray(DCT.T * WINDOW[:, None])
 
 
 def overlap_covariances() -> np.ndarray:
-    """(15, 15, 64): by (dy + 7, dx + 7), how white noise covaries in two blocks' coefficients."""
+    """How white noise covaries in two blocks' coefficients, as flat rows of 64.
+
+    Row 15 * (dy + 7) + dx + 7 is for that displacement, and a last row of zeros for any larger.
+    """
     along = np.array([np.correlate(basis, basis, "full") for basis in DCT]).T
-    return np.einsum("yv,xu->yxuv", along, along).reshape(15, 15, 64).astype(np.float32).copy()
+    return np.append(np.einsum("yv,xu->yxuv", along, along), np.zeros(64)).astype(np.float32)
 
 
 @kernel

@@ -1,106 +1,146 @@
-"""Filtering one BM3D group: a stack of block spectra, 64 coefficients wide."""
+"""Filtering one BM3D group: a stack of 16 block spectra, of 64 coefficients each.
+
+Arrays are flat, and a block is found by its first index, so that strides are known when compiling.
+"""
 
 import numpy as np
 
+from pass_ray.kernels.bm3d_matching import GROUP
 from pass_ray.kernels.jit import kernel
 
+WIDTH = 64
 _TINY = np.float32(1e-6)
+_APART = 15 * 15  # The row of `overlap_covariances` for blocks that share no pixel.
+# Undoes the growth of the noise in each row of the unscaled transform.
+_ROW_SCALES = np.array([1 / (2 * (row & -row) or GROUP) for row in range(GROUP)], np.float32)
+_Four = tuple[float, float, float, float]
 
 
 @kernel
-def gather_haar(spectra: np.ndarray, slots: np.ndarray, size: int, stack: np.ndarray) -> None:
+def _haar(a: float, b: float, c: float, d: float) -> _Four:
+    return (a + b) + (c + d), a - b, (a + b) - (c + d), c - d
+
+
+@kernel
+def _inverse_haar(total: float, left: float, split: float, right: float) -> _Four:
+    half = np.float32(0.5)
+    low, high = half * (total + split), half * (total - split)
+    return half * (low + left), half * (low - left), half * (high + right), half * (high - right)
+
+
+@kernel
+def gather_haar(spectra: np.ndarray, starts: np.ndarray, stack: np.ndarray) -> None:
     """An unscaled Haar transform. Row 0 is the sum, and row i the difference that splits at i."""
-    for block in range(size):
-        slot = slots[block]
-        for k in range(64):
-            stack[block, k] = spectra[slot, k]
-    span = 1
-    while span < size:
-        for left in range(0, size, 2 * span):
-            low, high = np.uint32(left), np.uint32(left + span)
-            for k in range(64):
-                one, other = stack[low, k], stack[high, k]
-                stack[low, k], stack[high, k] = one + other, one - other
-        span *= 2
+    for row in range(0, GROUP, 4):
+        a, b, c, d = starts[row], starts[row + 1], starts[row + 2], starts[row + 3]
+        for index in range(WIDTH):
+            k = np.uint64(index)
+            four = _haar(spectra[a + k], spectra[b + k], spectra[c + k], spectra[d + k])
+            for step in range(4):
+                stack[np.uint64((row + step) * WIDTH + index)] = four[step]
+    for k in range(WIDTH):
+        four = _haar(stack[k], stack[4 * WIDTH + k], stack[8 * WIDTH + k], stack[12 * WIDTH + k])
+        for step in range(4):
+            stack[4 * step * WIDTH + k] = four[step]
 
 
 @kernel
 def scatter_haar(
-    stack: np.ndarray, slots: np.ndarray, size: int, weight: np.float32, sums: np.ndarray
+    stack: np.ndarray, starts: np.ndarray, weight: np.float32, sums: np.ndarray
 ) -> None:
-    """Invert `gather_haar`, and add each block, times `weight`, to its row of `sums`."""
-    span = size // 2
-    half = np.float32(0.5)
-    while span:
-        for left in range(0, size, 2 * span):
-            low, high = np.uint32(left), np.uint32(left + span)
-            for k in range(64):
-                one, other = half * stack[low, k], half * stack[high, k]
-                stack[low, k], stack[high, k] = one + other, one - other
-        span //= 2
-    for block in range(size):
-        slot = slots[block]
-        for k in range(64):
-            sums[slot, k] += weight * stack[block, k]
+    """Invert `gather_haar`, and add each block, times `weight`, to its place in `sums`."""
+    for k in range(WIDTH):
+        four = _inverse_haar(
+            stack[k], stack[4 * WIDTH + k], stack[8 * WIDTH + k], stack[12 * WIDTH + k]
+        )
+        for step in range(4):
+            stack[4 * step * WIDTH + k] = four[step]
+    for row in range(0, GROUP, 4):
+        for k in range(WIDTH):
+            at = row * WIDTH + k
+            four = _inverse_haar(
+                stack[at], stack[at + WIDTH], stack[at + 2 * WIDTH], stack[at + 3 * WIDTH]
+            )
+            for step in range(4):
+                stack[at + step * WIDTH] = four[step]
+    for row in range(GROUP):
+        start = starts[row]
+        for k in range(WIDTH):
+            sums[start + np.uint64(k)] += weight * stack[row * WIDTH + k]
 
 
 @kernel
-def noise_variances(
-    group: np.ndarray, size: int, covariances: np.ndarray, cross: np.ndarray, variances: np.ndarray
-) -> None:
-    """The variance of unit white noise in each row of the group's Haar transform."""
-    for block in range(size):
-        for k in range(64):
-            variances[block, k] = 1
-    span = 1
-    while span < size:
-        for left in range(0, size, 2 * span):
-            low, high = np.uint32(left), np.uint32(left + span)
-            for k in range(64):
-                cross[0, k] = 0
-            for one in range(left, left + span):
-                for other in range(left + span, left + 2 * span):
-                    dy = np.uint32(group[np.uint32(one), 0] - group[np.uint32(other), 0] + 7)
-                    dx = np.uint32(group[np.uint32(one), 1] - group[np.uint32(other), 1] + 7)
-                    if max(dy, dx) < 15:
-                        for k in range(64):
-                            cross[0, k] += covariances[dy, dx, k]
-            for k in range(64):
-                apart = variances[low, k] + variances[high, k]
-                shared = cross[0, k] + cross[0, k]
-                variances[low, k], variances[high, k] = apart + shared, apart - shared
-        span *= 2
+def pair_starts(group: np.ndarray, pairs: np.ndarray) -> None:
+    """For each two of the (GROUP, 2) blocks, where their row of `overlap_covariances` starts."""
+    flat = group.ravel()
+    for one in range(GROUP):
+        y, x = np.int32(flat[2 * one] + 7), np.int32(flat[2 * one + 1] + 7)
+        for other in range(GROUP):
+            dy, dx = np.uint32(y - flat[2 * other]), np.uint32(x - flat[2 * other + 1])
+            pairs[one * GROUP + other] = WIDTH * (15 * dy + dx if max(dy, dx) < 15 else _APART)
+
+
+@kernel
+def noise_variances(pairs: np.ndarray, covariances: np.ndarray, variances: np.ndarray) -> None:
+    """The variance of unit white noise in each row of the group's Haar transform.
+
+    `variances` has one row more than the stack, to work in.
+    """
+    for row in range(0, GROUP, 2):
+        pair = np.uint64(pairs[row * GROUP + row + 1])
+        for k in range(WIDTH):
+            shared = np.float32(2) * covariances[pair + np.uint64(k)]
+            variances[row * WIDTH + k] = np.float32(2) + shared
+            variances[(row + 1) * WIDTH + k] = np.float32(2) - shared
+    for span in (2, 4, 8):
+        for left in range(0, GROUP, 2 * span):
+            for k in range(WIDTH):
+                variances[GROUP * WIDTH + k] = 0
+            for one in range(left, left + span, 2):
+                for other in range(left + span, left + 2 * span, 2):
+                    at = np.uint64(one * GROUP + other)
+                    a, b = pairs[at], pairs[at + np.uint64(1)]
+                    c, d = pairs[at + np.uint64(GROUP)], pairs[at + np.uint64(GROUP + 1)]
+                    for index in range(WIDTH):
+                        k = np.uint32(index)
+                        variances[GROUP * WIDTH + index] += (
+                            covariances[a + k] + covariances[b + k]
+                        ) + (covariances[c + k] + covariances[d + k])
+            for k in range(WIDTH):
+                low, high = np.uint64(left * WIDTH + k), np.uint64((left + span) * WIDTH + k)
+                apart = variances[low] + variances[high]
+                shared = np.float32(2) * variances[GROUP * WIDTH + k]
+                variances[low], variances[high] = apart + shared, apart - shared
 
 
 @kernel
 def shrink(
-    stack: np.ndarray,
-    pilot: np.ndarray,
-    variances: np.ndarray,
-    left: np.ndarray,
-    size: int,
-    strength: np.float32,
-    wiener: bool,
+    stack: np.ndarray, pilot: np.ndarray, variances: np.ndarray, strength: np.float32, wiener: bool
 ) -> np.float32:
-    """Shrink `stack` in place. Returns the group's weight: one over the noise that is left."""
-    for k in range(64):
-        left[0, k] = 0
-    for row in range(size):
-        scale = np.float32(1 / (2 * (row & -row) if row else size))  # Undoes the Haar's growth.
-        if wiener:
-            for k in range(64):
-                power = pilot[row, k] * pilot[row, k]
-                gain = power / (power + strength * variances[row, k] + _TINY)
-                stack[row, k] *= gain
-                left[0, k] += gain * gain * variances[row, k] * scale
-        else:
-            for k in range(64):
-                value = stack[row, k]
-                variance = variances[row, k]
-                gain = np.float32(value * value > strength * strength * variance)
-                stack[row, k] = value * gain
-                left[0, k] += gain * variance * scale
+    """Shrink `stack` in place. Returns the group's weight: one over the noise that is left.
+
+    `variances` are overwritten.
+    """
+    if wiener:
+        for at in range(GROUP * WIDTH):
+            power = pilot[at] * pilot[at]
+            gain = power / (power + strength * variances[at] + _TINY)
+            stack[at] *= gain
+            variances[at] *= gain * gain
+    else:
+        for at in range(GROUP * WIDTH):
+            value = stack[at]
+            gain = np.float32(value * value > strength * strength * variances[at])
+            stack[at] = value * gain
+            variances[at] *= gain
+    for k in range(WIDTH):
+        left = np.float32(0)
+        for row in range(GROUP):
+            left += _ROW_SCALES[row] * variances[row * WIDTH + k]
+        variances[k] = left
+    for k in range(16):
+        variances[k] = (variances[k] + variances[k + 16]) + (variances[k + 32] + variances[k + 48])
     noise = np.float32(0)
-    for k in range(64):
-        noise += left[0, k]
+    for k in range(16):
+        noise += variances[k]
     return np.float32(1) / max(noise, np.float32(1))

@@ -8,6 +8,10 @@ from pass_ray.kernels.jit import kernel
 
 BLOCK = 8
 STEP = 4  # Pixels from one reference block to the next.
+GROUP = 16  # The blocks in a stack.
+_LANES = 528  # Reference blocks that are matched side by side. A power of 2 would clash in caches.
+_MOVE_MASK = 1023  # A key is the bits of a distance, with the move's number in place of these.
+_NO_MATCH = np.iinfo(np.int32).max
 
 
 @cache
@@ -20,23 +24,25 @@ def _displacements(reach: int) -> np.ndarray:
     return every[order[lengths[order] <= reach * (reach + 1)]]
 
 
-def match_blocks(image: np.ndarray, reach: int, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """For an image whose sides are multiples of 4: each block's `count` best matches, itself first.
+def match_blocks(image: np.ndarray, reach: int) -> np.ndarray:
+    """Each block's best matches, itself first, as (rows, columns, GROUP, 2) displacements.
 
-    Returns (rows, columns, count) distances, infinite where there is no candidate, and
-    (rows, columns, count, 2) displacements.
+    The image's sides are multiples of 4, and at least 12. `reach` is from 6 to 17.
     """
     margin = STEP * -(-reach // STEP)
-    padded = np.pad(image, ((margin, margin + STEP), (margin, margin)), constant_values=np.inf)
+    # Rows follow each other, so the margin at the left serves the row above at the right.
+    padded = np.pad(image, ((margin, margin + STEP), (margin, 0)), constant_values=np.inf)
+    pitch = padded.shape[1] // STEP
     # With the 16 phases of the grid apart, any displacement is a contiguous run of each plane.
-    phases = padded.reshape(-1, STEP, padded.shape[1] // STEP, STEP).transpose(1, 3, 0, 2)
-    rows, columns = (side // STEP - 1 for side in image.shape)
-    distances = np.full((rows, columns, count), np.inf, np.float32)
-    chosen = np.zeros((rows, columns, count), np.uint16)
+    phases = padded.reshape(-1, STEP, pitch, STEP).transpose(1, 3, 0, 2)
     planes = np.ascontiguousarray(phases).reshape(STEP, STEP, -1)
+    rows, columns = (side // STEP - 1 for side in image.shape)
+    chosen = np.empty((rows * pitch, GROUP), np.uint16)
     moves = _displacements(reach)
-    _search(planes, padded.shape[1] // STEP, margin // STEP, moves, distances, chosen)
-    return distances, moves.astype(np.int8)[chosen]
+    by_row = 1 + np.lexsort(moves[1:].T[::-1])  # The order that keeps pixels in the cache.
+    _search(planes, pitch, margin // STEP, moves, by_row, chosen[: len(chosen) - pitch + columns])
+    pairs = moves.astype(np.int8).view(np.uint16).ravel()  # Twice as quick to look up as rows.
+    return pairs.take(chosen.reshape(rows, pitch, GROUP, 1)[:, :columns]).view(np.int8)
 
 
 @kernel
@@ -45,52 +51,49 @@ def _search(
     pitch: int,
     margin: int,
     moves: np.ndarray,
-    distances: np.ndarray,
+    by_row: np.ndarray,
     chosen: np.ndarray,
 ) -> None:
-    rows, columns, count = distances.shape
-    strip = max(1, 512 // pitch)  # Rows of blocks whose pixels stay in the fastest cache.
-    cells = np.empty((strip + 1) * pitch + 1, np.float32)
-    sums = np.empty(strip * pitch, np.float32)
-    better = np.zeros(strip * pitch + 8, np.uint8)
-    words = better[: better.size // 8 * 8].view(np.uint64)
-    for first in range(0, rows, strip):
-        height = min(strip, rows - first)
-        worst = np.full(sums.size, -np.inf, np.float32)
-        for line in range(height):
-            worst[line * pitch : line * pitch + columns] = np.inf
-        start = (first + margin) * pitch + margin
-        for move in range(len(moves)):
-            _cell_errors(
-                planes,
-                start,
-                pitch,
-                moves[move, 0],
-                moves[move, 1],
-                cells[: height * pitch + columns + 1],
-            )
-            right = cells[1:]
-            below = cells[pitch:]
-            both = cells[pitch + 1 :]
-            for at in range(sums.size):
+    """Fill `chosen` with the numbers of each block's best moves. Blocks lie in rows of `pitch`."""
+    cells = np.empty(_LANES + pitch + 1, np.float32)
+    sums = np.zeros(_LANES, np.float32)
+    bits = sums.view(np.int32)  # Floats from 0 up sort as their bits do.
+    best = np.empty(GROUP * _LANES, np.int32)
+    offered = np.empty(2 * _LANES, np.int32)
+    right = cells[1:]
+    below = cells[pitch:]
+    both = cells[pitch + 1 :]
+    for first in range(0, len(chosen), _LANES):
+        lanes = min(_LANES, len(chosen) - first)
+        start = margin * pitch + margin + first
+        best[:] = _NO_MATCH
+        best[:_LANES] = 0  # The block itself. An even number of moves is left.
+        for turn, move in enumerate(by_row):
+            dy, dx = moves[move, 0], moves[move, 1]
+            _cell_errors(planes, start, pitch, dy, dx, cells[: lanes + pitch + 1])
+            for at in range(lanes):
                 sums[at] = (cells[at] + right[at]) + (below[at] + both[at])
-                better[at] = sums[at] < worst[at]
-            for word in range(words.size):
-                if words[word] == 0:
-                    continue
-                for at in range(8 * word, 8 * word + 8):
-                    if better[at]:
-                        row, column = np.uint32(first + at // pitch), np.uint32(at % pitch)
-                        place = min(move, count - 1)
-                        while place and distances[row, column, np.uint32(place - 1)] > sums[at]:
-                            here = np.uint32(place)
-                            before = np.uint32(place - 1)
-                            distances[row, column, here] = distances[row, column, before]
-                            chosen[row, column, here] = chosen[row, column, before]
-                            place -= 1
-                        distances[row, column, place] = sums[at]
-                        chosen[row, column, place] = move
-                        worst[at] = distances[row, column, count - 1]
+            for at in range(_LANES):
+                offered[np.uint64(turn % 2 * _LANES + at)] = bits[at] & ~_MOVE_MASK | move
+            if turn % 2:
+                _keep_least(best, offered)
+        for at in range(lanes):
+            for rank in range(GROUP):
+                chosen[first + at, rank] = best[rank * _LANES + at] & _MOVE_MASK
+
+
+@kernel
+def _keep_least(best: np.ndarray, offered: np.ndarray) -> None:
+    """In each lane, insert two keys among GROUP sorted ones, and drop the two greatest.
+
+    Nothing branches, so this vectorises, and is far faster than inserting only what must be.
+    """
+    for at in range(_LANES):
+        one, other = offered[at], offered[_LANES + at]
+        for rank in range(GROUP):
+            held = best[rank * _LANES + at]
+            held, one = min(held, one), max(held, one)
+            best[rank * _LANES + at], other = min(held, other), max(held, other)
 
 
 @kernel

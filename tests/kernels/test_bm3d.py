@@ -50,13 +50,15 @@ def test_flat_stays_flat(flat, sigma):
     assert np.allclose(pass_ray.denoise(flat, sigma), flat, atol=1e-5)
 
 
-def test_matches_are_the_nearest_blocks_by_brute_force():
-    image = np.random.default_rng(0).standard_normal((28, 36), np.float32)
+@pytest.mark.parametrize("shape", [(12, 12), (28, 36), (12, 2400), (120, 100)])
+@pytest.mark.parametrize("reach", [7, 8, 17])
+def test_matches_are_the_nearest_blocks_by_brute_force(shape, reach):
+    image = np.random.default_rng(0).standard_normal(shape, np.float32)
     blocks = np.lib.stride_tricks.sliding_window_view(image, (8, 8))
-    distances, moves = match_blocks(image, 5, 8)
+    moves = match_blocks(image, reach)
     ys, xs = np.indices(blocks.shape[:2])
-    for row, column in np.ndindex(distances.shape[:2]):
+    for row, column in list(np.ndindex(moves.shape[:2]))[:: 1 + image.size // 2000]:
         errors = ((blocks - blocks[4 * row, 4 * column]) ** 2).sum((2, 3))
-        near = (ys - 4 * row) ** 2 + (xs - 4 * column) ** 2 <= 30
+        near = (ys - 4 * row) ** 2 + (xs - 4 * column) ** 2 <= reach * (reach + 1)
         chosen = tuple((moves[row, column] + np.array([4 * row, 4 * column])).T)
-        assert errors[chosen] == pytest.approx(np.sort(errors[near])[:8], rel=1e-4)
+        assert errors[chosen] == pytest.approx(np.sort(errors[near])[:16], rel=3e-4)
