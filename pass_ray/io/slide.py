@@ -58,6 +58,13 @@ def needs_copy(path: str) -> bool:
         return False
 
 
+def copied_slides(paths: list[str]) -> set[str]:
+    """Those of `paths` that a node must fetch whole before it can read any tile."""
+    remote = list(filter(storage.is_remote, dict.fromkeys(paths)))
+    answers = storage.read_ahead(needs_copy, remote)
+    return {path for path, is_copied in zip(remote, answers, strict=True) if is_copied}
+
+
 def open_slide(path: str) -> "Slide":
     """`Slide(path)`, kept open from one call to the next until its file changes."""
     # A forked process must not share its parent's position in the file.

@@ -13,8 +13,11 @@ import pandas as pd
 from scipy.spatial.distance import cdist
 
 from pass_ray.data.patches import read_rows
+from pass_ray.io import storage
+from pass_ray.io.rows import is_box
 
 _SAMPLE = 400
+_MOST_COPIED_SLIDES = 16
 _SIDE = 32
 _PALEST = 0.3  # Under this optical density, the glass's tint outweighs the dyes.
 _NEIGHBOUR = 5  # So that a few odd training patches make nothing familiar.
@@ -32,8 +35,7 @@ class Appearance:
     @classmethod
     def of(cls, rows: pd.DataFrame) -> "Appearance | None":
         """Reads a bounded sample of the manifest `rows`. None if too few show any stain."""
-        sample = rows.sort_values("id").sample(min(len(rows), _SAMPLE), random_state=0)
-        hues = stain_hues(read_rows(sample, (_SIDE, _SIDE))[1])
+        hues = stain_hues(read_rows(_sample(rows), (_SIDE, _SIDE))[1])
         hues = hues[~np.isnan(hues[:, 0])].round(3)
         if len(hues) <= _NEIGHBOUR:
             return None
@@ -45,6 +47,24 @@ class Appearance:
         """Each RGB patch's distance from the training hues, where 1 is the limit. NaN if pale."""
         degrees = _degrees_to_neighbour(stain_hues(images), np.array(self.hues), _NEIGHBOUR)
         return degrees / self.limit_degrees
+
+
+def _sample(rows: pd.DataFrame) -> pd.DataFrame:
+    """Rows drawn at random, but from only a few of the slides that would be fetched whole."""
+    sample = _drawn(rows)
+    remote = list(filter(storage.is_remote, sample["path"][is_box(sample)].unique()))
+    if len(remote) <= _MOST_COPIED_SLIDES:
+        return sample
+    from pass_ray.io.slide import copied_slides
+
+    copied = copied_slides(remote)
+    unwanted = [path for path in remote if path in copied][_MOST_COPIED_SLIDES:]
+    kept = set(sample["path"]) - set(unwanted)
+    return _drawn(rows[rows["path"].isin(kept)]) if unwanted else sample
+
+
+def _drawn(rows: pd.DataFrame) -> pd.DataFrame:
+    return rows.sort_values("id").sample(min(len(rows), _SAMPLE), random_state=0)
 
 
 def stain_hues(images: Sequence[np.ndarray]) -> np.ndarray:

@@ -13,11 +13,11 @@ from pass_ray.data.scale import commonest_size
 from pass_ray.data.tile_index import read_tile_index
 from pass_ray.io import storage
 from pass_ray.io.rows import TEXT_COLUMNS, is_box
+from pass_ray.io.slide import copied_slides
 from pass_ray.messages import require, say
 from pass_ray.pipelines.features_plan import FeaturePlan, rows_by_file, slide_path
 from pass_ray.pipelines.features_tasks import TILED_STAGE, FeatureFile
 from pass_ray.pipelines.features_worker import DIGEST_COLUMN, Rows
-from pass_ray.pipelines.slide_stages import copied_slides
 from pass_ray.pipelines.slide_tasks import SlideTiler, TileRange, by_key
 from pass_ray.runs.fingerprints import Inputs, digest
 from pass_ray.runs.record import MANIFEST_FILE

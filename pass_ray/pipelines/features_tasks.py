@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from pass_ray.data.feature_store import View
 from pass_ray.io import storage
+from pass_ray.io.slide import copied_slides
 from pass_ray.messages import require
 from pass_ray.models.descriptors import EncoderDescriptor
 from pass_ray.models.extractors import FeatureExtractor
@@ -18,7 +19,6 @@ from pass_ray.pipelines.features_join import join_batches
 from pass_ray.pipelines.features_plan import FeaturePlan
 from pass_ray.pipelines.features_worker import BatchTask, FeatureWorker, Rows
 from pass_ray.pipelines.precision import settle_precision
-from pass_ray.pipelines.slide_stages import copied_slides
 from pass_ray.runs.run_folder import Run
 from pass_ray.runs.shards import Shard, ShardStore
 from pass_ray.runtime.actor_pool import SplitWork, map_tasks, run_tasks

@@ -26,7 +26,7 @@ from pass_ray.pipelines.predict_tasks import (
     TileScanner,
     TissuePictures,
 )
-from pass_ray.pipelines.slide_stages import complete_by_slide, complete_tiles
+from pass_ray.pipelines.slide_stages import complete_tiles
 from pass_ray.pipelines.slide_tasks import by_key
 from pass_ray.reports.html import REPORT_FILE
 from pass_ray.runs.fingerprints import Inputs
@@ -90,6 +90,26 @@ def _scan(
     tiled = run.shards("tiled", list(slides))
     pictures = TissuePictures(storage.join(run.work, "tissue"))
     scanner = TileScanner(predictor, plan, ShardStore(tiled.folder))
+    finisher = SlideFinisher(
+        SlideResultWriter(plan, run.staging), SCANNED_SCHEMA, scanner.tiled, pictures
+    )
+    if plan.classifies_slides:
+        finisher.write = AttentionResultWriter(plan, run.staging, replace(predictor, device="cpu"))
+        finisher.schema = EMBEDDED_SCHEMA
+    read_again = run.shards("read again", [])
+
+    def task_of(key: str, scanned: ShardStore, tiles: int) -> SlideTask:
+        is_screened = plan.screen and tiles >= FEWEST_TILES
+        count = min(len(scanned.keys), _MOST_SHARES) if is_screened else 0
+        shares = replace(read_again, keys=[f"{key}-{number}" for number in range(count)])
+        return SlideTask(key, slides[key], scanned, shares)
+
+    def finish_copied(key: str, scanned: ShardStore) -> None:
+        task = task_of(key, scanned, tiled.read_notes(key).row_count)
+        for share, doubt in _doubts(task).items():
+            read_again.write(share, scanner.read_again(doubt))
+        results.write(key, finisher(task))
+
     scanned = complete_tiles(
         SlideTiler(plan, pictures),
         SplitWork(scanner.read, scanner.scan) if gpu else scanner.scan,
@@ -103,31 +123,15 @@ def _scan(
         before_work=lambda tiles: require_disk(
             run.out, tiles * _BYTES_PER_TILE, "The tiles' results", "Choose another OUT."
         ),
+        after_copied=finish_copied,
     )
-
-    tasks = {}
-    doubts = {}
-    for key, notes in tiled.each_notes():
-        is_screened = plan.screen and notes.row_count >= FEWEST_TILES
-        count = min(len(scanned[key].keys), _MOST_SHARES) if is_screened else 0
-        shares = run.shards("read again", [f"{key}-{number}" for number in range(count)])
-        tasks[key] = SlideTask(key, slides[key], scanned[key], shares)
-        for number, share in enumerate(shares.keys):
-            doubts[share] = ReadAgainTask(tasks[key], number, count)
-    complete_by_slide(
-        scanner.read_again,
-        doubts,
-        lambda task: task.slide.entry.path,
-        run.shards("read again", list(doubts)),
-        session,
-        "Reading again",
-        gpu,
-    )
-
-    finisher = SlideFinisher(
-        SlideResultWriter(plan, run.staging), SCANNED_SCHEMA, scanner.tiled, pictures
-    )
-    if plan.classifies_slides:
-        finisher.write = AttentionResultWriter(plan, run.staging, replace(predictor, device="cpu"))
-        finisher.schema = EMBEDDED_SCHEMA
+    tasks = {key: task_of(key, scanned[key], notes.row_count) for key, notes in tiled.each_notes()}
+    doubts = {share: doubt for task in tasks.values() for share, doubt in _doubts(task).items()}
+    shares = replace(read_again, keys=list(doubts))
+    complete_shards(scanner.read_again, doubts, shares, session, "Reading again", gpu)
     complete_shards(finisher, tasks, results, session, "Drawing")
+
+
+def _doubts(task: SlideTask) -> dict[str, ReadAgainTask]:
+    shares = task.read_again.keys
+    return {share: ReadAgainTask(task, number, len(shares)) for number, share in enumerate(shares)}

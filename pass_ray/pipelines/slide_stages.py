@@ -4,8 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from pass_ray.io import storage
-from pass_ray.io.slide import needs_copy
+from pass_ray.io.slide import copied_slides
 from pass_ray.pipelines.slide_tasks import TileRange, tile_ranges
 from pass_ray.runs.fingerprints import digest
 from pass_ray.runs.shards import Shard, ShardStore
@@ -14,13 +13,6 @@ from pass_ray.runtime.session import Session
 from pass_ray.tiling.cohort import SlideEntry
 
 Task = TypeVar("Task")
-
-
-def copied_slides(paths: list[str]) -> set[str]:
-    """Those of `paths` that a node must fetch whole before it can read any tile."""
-    remote = list(filter(storage.is_remote, dict.fromkeys(paths)))
-    answers = storage.read_ahead(needs_copy, remote)
-    return {path for path, is_copied in zip(remote, answers, strict=True) if is_copied}
 
 
 @dataclass(frozen=True)
@@ -60,13 +52,18 @@ class _SlideWork:
     tiled: ShardStore
     side: int
     on_ranges: _GroupWork[TileRange]
+    after_copied: Callable[[str, ShardStore], None] | None
 
     def __call__(self, task: TileRange | _WholeSlide) -> Shard:
         if isinstance(task, TileRange):
             return self.on_ranges(task)
         shard = self.tiler(task.entry)
         self.tiled.write(task.key, shard)
-        return self.on_ranges(_TaskGroup(tile_ranges({task.key: shard.records[0]}, self.side)))
+        ranges = tile_ranges({task.key: shard.records[0]}, self.side)
+        self.on_ranges(_TaskGroup(ranges))
+        if self.after_copied:
+            self.after_copied(task.key, ShardStore(self.on_ranges.folder, list(ranges)))
+        return Shard()
 
 
 def complete_by_slide(
@@ -111,6 +108,7 @@ def complete_tiles(
     title: str,
     gpu: bool = False,
     before_work: Callable[[int], None] | None = None,
+    after_copied: Callable[[str, ShardStore], None] | None = None,
 ) -> dict[str, ShardStore]:
     """Tile slides, and then do `work` on every range of their tiles.
 
@@ -125,6 +123,8 @@ def complete_tiles(
         folder: Where the shards of `work` go.
         side: The side of the pictures that `work` computes on, which sets the size of a range.
         before_work: Is told how many tiles are known to be left to do, and may refuse them.
+        after_copied: Ends the task of a copied slide, while its node still has it. It is given the
+            slide's key and the store of its ranges' shards.
 
     Returns:
         For each slide's key, the store of its ranges' shards, in order.
@@ -139,7 +139,9 @@ def complete_tiles(
         left = ShardStore(folder, list(ranges)).pending()
         before_work(sum(ranges[key].length for key in left))
     tasks: dict[str, TileRange | _WholeSlide] = {**whole, **ranges}
-    slide_work = _SlideWork(tiler, ShardStore(tiled.folder), side, _GroupWork(work, folder))
+    slide_work = _SlideWork(
+        tiler, ShardStore(tiled.folder), side, _GroupWork(work, folder), after_copied
+    )
     # Left unwrapped where it can be, since the pool splits some work between CPUs and GPUs.
     pool_work: Callable[[Any], Shard] = slide_work if whole else work
     complete_shards(pool_work, tasks, ShardStore(folder, list(tasks)), session, title, gpu)

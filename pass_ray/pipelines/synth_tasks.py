@@ -86,7 +86,7 @@ def copy_donors_first(
     boxes = pool.rows[is_box(pool.rows)]
     if boxes.empty:
         return
-    from pass_ray.pipelines.slide_stages import copied_slides  # It loads the slide libraries.
+    from pass_ray.io.slide import copied_slides  # It loads the slide libraries.
 
     draws = pool.parts * sum(len(task.patches()) for task in tasks)
     pays = copying_pays(boxes, draws, len(tasks), pool.size)

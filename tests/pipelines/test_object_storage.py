@@ -93,19 +93,30 @@ def test_every_job_reads_and_writes_the_buckets(command, bucket, google_bucket, 
     assert pass_ray.load_model(f"{google_bucket}/train").classes == ["normal", "tumor"]
 
 
-def test_slides_that_must_be_copied_are_tiled_and_described_in_one_pass(command, bucket, tmp_path):
+def stages(done):
+    return [line.removesuffix("...") for line in done.text.splitlines() if line.endswith("...")]
+
+
+def test_a_slide_that_must_be_copied_is_done_in_one_pass(command, bucket, patches, tmp_path):
     for width in (128, 256):
         pyramid(tmp_path / f"slides/{width}.tif", tissue_of(128, width))
     upload(tmp_path / "slides", f"{bucket}/copied")
     flags = ("--tile-size", 64, "--reader", "openslide")
     done = command("features", f"{bucket}/copied", tmp_path / "out", *flags)
-    assert [line for line in done.text.splitlines() if line.endswith("...")] == [
-        "Describing copied slides..."
-    ]
+    assert stages(done) == ["Describing copied slides"]
     rows, images, _ = read_rows(load_manifest(str(tmp_path / "out")))
     stored = pass_ray.read_features(tmp_path / "out").set_index("id")["features"][rows["id"]]
     assert len(rows) == 12
     assert np.array_equal(np.stack(stored), list(map(pass_ray.mclbp, images)))
+
+    study = ("--downsample", 1, 2, "--sigma", 0, "--repeats", 1, "--mpp", 0.5, "--positive", "b")
+    assert command("transfer", patches, tmp_path / "model", *study).status == 0
+    scan = ("predict", tmp_path / "model")
+    assert stages(command(*scan, f"{bucket}/copied", tmp_path / "a", *flags[2:])) == ["Scanning"]
+    assert command(*scan, tmp_path / "slides", tmp_path / "b", *flags[2:]).status == 0
+    copied, local = (results(tmp_path / f"{name}/slides") for name in "ab")
+    assert (copied.keys(), len(copied)) == (local.keys(), 12)
+    assert all(copied[name] == local[name] for name in copied if name.endswith(".geojson"))
 
 
 def test_a_stopped_store_is_named_and_the_run_resumes(
