@@ -144,14 +144,14 @@ class Preparation:
             self.rejected |= done.rejected
             found = done.rows[["id", "digest"]].assign(index=done.rows.index)
             embedded[name] = Embedded(found, done.features, extraction.descriptor, extraction.size)
-        learned = self._splitter(self._keys[-1]).train
+        appearance = Appearance.of(self._splitter(self._keys[-1]).train)
         plan = TrialPlan(
             self._settings,
             self._data,
             self._splitter,
             self._decode(run, session) if self._backbones else None,
             embedded,
-            Appearance.of(learned),
+            appearance,
             session.probes.require_output,  # A trial reads only OUT.
             pads_steps,
         )

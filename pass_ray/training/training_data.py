@@ -1,7 +1,7 @@
 """What a training job has to work with, settled before Ray starts."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
@@ -13,13 +13,14 @@ from pass_ray.io.images import Size
 from pass_ray.io.names import TRAIN
 from pass_ray.io.rows import is_stitched, places
 from pass_ray.kernels.seeds import generator
-from pass_ray.messages import counted, require, say
+from pass_ray.messages import counted, require, say, tally
 from pass_ray.runs.record import read_record
 from pass_ray.settings import SynthSettings
 from pass_ray.settings.train import LearningSettings
 
 _LARGEST_DEFAULT_SIDE = 512  # The stitching paper's.
-MOST_ROWS = 1_000_000  # Tiles whose rows fit in a driver of 2 GB.
+MOST_ROWS = 400_000  # Tiles whose rows fit, with torch, in a driver of 2 GB.
+_TRAINING_FRACTION = 0.75  # Of a sample. More held-out tiles would narrow no interval.
 _SMALLEST_SIDE = 32  # A CNN halves its input five times.
 
 
@@ -88,12 +89,16 @@ def _load(source: str | pd.DataFrame, settings: LearningSettings) -> pd.DataFram
         return load_manifest(source, settings)
     labelled = index.counts.drop(columns="", errors="ignore")
     splits = index.slides["split"].unique()
-    each = MOST_ROWS // max(1, len(splits) * labelled.shape[1])
-    rows = index.sample(dict.fromkeys(splits, each), generator(settings.seed, "tiles"))
-    rows = rows[rows["label"] != ""]
+    fractions = dict.fromkeys(splits, 1 / len(splits))
+    if TRAIN in splits and len(splits) > 1 and not settings.folds:
+        fractions = dict.fromkeys(splits, (1 - _TRAINING_FRACTION) / (len(splits) - 1))
+        fractions[TRAIN] = _TRAINING_FRACTION
+    each = MOST_ROWS / max(1, labelled.shape[1])
+    most = {split: int(each * fraction) for split, fraction in fractions.items()}
+    rows = replace(index, counts=labelled).sample(most, generator(settings.seed, "tiles"))
     say(
-        f"Using {len(rows):,} of {counted(int(labelled.sum().sum()), 'labelled tile')}: at most "
-        f"{each:,} of each class in each split, drawn by the seed. `predict` scores every tile."
+        f"Using {len(rows):,} of {counted(int(labelled.sum().sum()), 'labelled tile')}, drawn by "
+        f"the seed: of each class, at most {tally(most)}. `predict` scores every tile."
     )
     return rows
 

@@ -10,6 +10,7 @@ from pass_ray.data.tile_index import read_tile_index
 from pass_ray.models.stored_features import FeatureStore
 from pass_ray.runs import shards
 from pass_ray.settings.data import DataSettings
+from pass_ray.training import training_data
 from tests.slides import GLASS, asap, pyramid, square, tissue_of
 
 
@@ -71,3 +72,17 @@ def test_leaks_are_refused_and_an_edited_manifest_has_no_index(project, tmp_path
     pd.read_parquet(tiles / "manifest.parquet")[:9].to_parquet(tiles / "manifest.parquet")
     assert read_tile_index(str(tiles)) is None
     assert read_tile_index(str(project / "slides")) is None
+
+
+@pytest.mark.parametrize(("folds", "most"), [(None, (30, 10)), (2, (20, 20))])
+def test_training_samples_the_labelled_tiles_of_a_large_cohort(project, monkeypatch, folds, most):
+    monkeypatch.setattr(training_data, "MOST_ROWS", 80)
+    settings = pass_ray.TrainSettings(folds=folds)
+    rows = training_data.read_labelled_rows([str(project / "tiles")], settings)
+    assert rows.value_counts(["split", "label"]).to_dict() == {
+        (split, label): count
+        for split, count in zip(("train", "test"), most, strict=True)
+        for label in ("normal", "tumor")
+    }
+    every = pd.read_parquet(project / "tiles/manifest.parquet")
+    assert len(training_data.read_labelled_rows([every], settings)) == (every["label"] != "").sum()
