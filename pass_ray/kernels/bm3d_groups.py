@@ -13,16 +13,18 @@ _TINY = np.float32(1e-6)
 _APART = 15 * 15  # The row of `overlap_covariances` for blocks that share no pixel.
 # Undoes the growth of the noise in each row of the unscaled transform.
 _ROW_SCALES = np.array([1 / (2 * (row & -row) or GROUP) for row in range(GROUP)], np.float32)
-_Four = tuple[float, float, float, float]
+_Four = tuple[np.float32, np.float32, np.float32, np.float32]
 
 
 @kernel
-def _haar(a: float, b: float, c: float, d: float) -> _Four:
+def _haar(a: np.float32, b: np.float32, c: np.float32, d: np.float32) -> _Four:
     return (a + b) + (c + d), a - b, (a + b) - (c + d), c - d
 
 
 @kernel
-def _inverse_haar(total: float, left: float, split: float, right: float) -> _Four:
+def _inverse_haar(
+    total: np.float32, left: np.float32, split: np.float32, right: np.float32
+) -> _Four:
     half = np.float32(0.5)
     low, high = half * (total + split), half * (total - split)
     return half * (low + left), half * (low - left), half * (high + right), half * (high - right)
@@ -34,8 +36,8 @@ def gather_haar(spectra: np.ndarray, starts: np.ndarray, stack: np.ndarray) -> N
     for row in range(0, GROUP, 4):
         a, b, c, d = starts[row], starts[row + 1], starts[row + 2], starts[row + 3]
         for index in range(WIDTH):
-            k = np.uint64(index)
-            four = _haar(spectra[a + k], spectra[b + k], spectra[c + k], spectra[d + k])
+            at = np.uint64(index)
+            four = _haar(spectra[a + at], spectra[b + at], spectra[c + at], spectra[d + at])
             for step in range(4):
                 stack[np.uint64((row + step) * WIDTH + index)] = four[step]
     for k in range(WIDTH):
@@ -102,10 +104,10 @@ def noise_variances(pairs: np.ndarray, covariances: np.ndarray, variances: np.nd
                     a, b = pairs[at], pairs[at + np.uint64(1)]
                     c, d = pairs[at + np.uint64(GROUP)], pairs[at + np.uint64(GROUP + 1)]
                     for index in range(WIDTH):
-                        k = np.uint32(index)
+                        n = np.uint32(index)
                         variances[GROUP * WIDTH + index] += (
-                            covariances[a + k] + covariances[b + k]
-                        ) + (covariances[c + k] + covariances[d + k])
+                            covariances[a + n] + covariances[b + n]
+                        ) + (covariances[c + n] + covariances[d + n])
             for k in range(WIDTH):
                 low, high = np.uint64(left * WIDTH + k), np.uint64((left + span) * WIDTH + k)
                 apart = variances[low] + variances[high]

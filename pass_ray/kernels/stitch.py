@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from pass_ray.kernels.arrays import as_rgb
 from pass_ray.kernels.regions import merge_superpixels, rectangles
 from pass_ray.kernels.seeds import Seed, from_seed
-from pass_ray.kernels.slic import find_superpixels, slic
+from pass_ray.kernels.slic import Superpixels, find_superpixels
 
 MAX_PARTS = 256  # A region map is one byte a pixel.
 
@@ -54,7 +54,7 @@ def shuffled(count: int, expected: int, rng: np.random.Generator) -> Iterator[in
 
 
 class Stitcher:
-    """Stitches donors that `read` fetches by number, holding one at a time."""
+    """Stitches donors that `read` fetches by number, holding two at a time."""
 
     def __init__(self, read: Callable[[int], np.ndarray], method: str, parts: int) -> None:
         if method not in ("rec", "slic"):
@@ -84,10 +84,15 @@ class Stitcher:
 
     def guide(self, donors: Sequence[int]) -> tuple[int, np.ndarray]:
         """The first of the donors with the most superpixels, and its superpixels."""
-        guide = max(donors, key=self._count)
-        return guide, slic(self._read(guide), self._segments)
+        guide = donors[0]
+        found: Superpixels | None = None  # The guide's, if they have just been counted.
+        for place, donor in enumerate(donors):
+            counted = None if donor in self._counts else self._superpixels(donor)
+            if not place or self._counts[donor] > self._counts[guide]:
+                guide, found = donor, counted
+        return guide, (found or self._superpixels(guide)).labels()
 
-    def _count(self, donor: int) -> int:
-        if donor not in self._counts:
-            self._counts[donor] = find_superpixels(as_rgb(self._read(donor)), self._segments).count
-        return self._counts[donor]
+    def _superpixels(self, donor: int) -> Superpixels:
+        found = find_superpixels(as_rgb(self._read(donor)), self._segments)
+        self._counts[donor] = found.count
+        return found

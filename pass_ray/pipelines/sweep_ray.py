@@ -87,6 +87,7 @@ def _in_warm_worker(key: TrialKey, runner: TrialRunner, tag: str) -> None:
             "num_gpus": int(placement.gpu),
             "scheduling_strategy": "DEFAULT",
             "label_selector": None if placement.gpu else OFF_GPU_POOL,
+            "runtime_env": {"env_vars": placement.variables},
         }
         named: Any = ray.remote(type(tag, (_Worker,), {}))
         _warm_workers[tag] = named.options(**options).remote(runner)

@@ -62,6 +62,7 @@ def fit(
         storage_filesystem=system,
         failure_config=api.FailureConfig(_RESTARTS, controller_failure_limit=_PLACEMENT_MINUTES),
         callbacks=list(callbacks),
+        worker_runtime_env={"env_vars": placement.variables},
     )
     with environment(QUICK_TRAIN_START), keeping_ctrl_c():
         trainer = data_parallel_trainer()(

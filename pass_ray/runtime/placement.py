@@ -13,7 +13,13 @@ _PIXELS_PER_GPU = 16 * 224 * 224
 _ROWS_PER_WORKER = 2
 # Rough memory needs of training on CPUs: for each process, and for each pixel of a batch.
 _BYTES_PER_WORKER = 1.5e9
-_BYTES_PER_PIXEL = 2000
+_BYTES_PER_PIXEL = 2400
+# glibc would hand each large tensor back to the system, and fault it in again at the next step.
+_KEEP_FREED_MEMORY = {
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": str(1 << 40),
+    "MALLOC_ARENA_MAX": "1",  # The arenas of other threads map large blocks regardless.
+}
 
 
 @dataclass(frozen=True)
@@ -43,6 +49,11 @@ class Placement:
     gpu: bool
     cpus: int
     side_by_side: int
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """The environment that a worker's process should start with."""
+        return {} if self.gpu else dict(_KEEP_FREED_MEMORY)
 
     def __str__(self) -> str:
         each = ("1 GPU and " if self.gpu else "") + counted(self.cpus, "CPU")
