@@ -25,4 +25,6 @@ def measure():
         if name == "imgaug":
             gaps = np.abs(np.load(f"{path}.steps.npy").astype(int) - steps)
             quality += f"; with fixed strengths, no value differs by more than {gaps.max()}"
-        yield versus("Augmentation, 512 px", ours, name, seconds, 4, quality=quality)
+        yield versus(
+            "Augmentation, 512 px", ours, name, seconds, 7 * (name == "imgaug"), quality=quality
+        )

@@ -32,4 +32,4 @@ def measure():
         ours, our_psnr = scored(pass_ray.denoise, cleans, sigma)
         peer, psnr = scored(lambda noisy, sigma: bm3d.bm3d(noisy, sigma, profile), cleans, sigma)
         quality = f"PSNR {our_psnr:.2f} dB against {psnr:.2f}"
-        yield versus(f"BM3D, 256 px, σ = {sigma}", ours, "bm3d", peer, 30, quality=quality)
+        yield versus(f"BM3D, 256 px, σ = {sigma}", ours, "bm3d", peer, 100, quality=quality)

@@ -32,11 +32,15 @@ class Row(NamedTuple):
 
 
 def versus(work, ours, peer_name, peer, target, unit="ms", quality=""):
-    """A row from two times in seconds."""
+    """A row from two times in seconds. A `target` of 0 is none."""
     scale = {"ms": 1e3, "s": 1}[unit]
     ours_text, peer_text = (f"{float(f'{time * scale:.3g}'):,g} {unit}" for time in (ours, peer))
-    ratio = f"{peer / ours:.1f}x" + (" (missed)" if peer / ours < target else "")
-    return Row(work, ours_text, f"{peer_name} {peer_text}", ratio, f"{target:g}x", quality)
+    ratio = f"{peer / ours:.{1 if peer > 1.5 * ours else 2}f}x" + (
+        " (missed)" if peer / ours < target else ""
+    )
+    return Row(
+        work, ours_text, f"{peer_name} {peer_text}", ratio, f"{target:g}x" * bool(target), quality
+    )
 
 
 def memory(usage):

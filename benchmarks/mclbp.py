@@ -20,6 +20,6 @@ def measure():
         ours,
         "scikit-image",
         peer,
-        30,
+        80,
         quality=f"{same:.2%} of counts agree; the rest are ties",
     )

@@ -1,13 +1,11 @@
 """Large inputs, and how time and memory grow."""
 
-import json
 import shutil
 
 import numpy as np
 import pandas as pd
 
 from benchmarks.harness import SCRATCH, Row, data_folder, memory, run_job, versus
-from benchmarks.mosaics import write_mosaic
 from benchmarks.pyramids import tissue_pyramid
 
 OUT = SCRATCH / "out"
@@ -68,21 +66,6 @@ def huge_slide():
         yield Row(work, f"{usage.seconds:.0f} s", "", "", "flat memory", memory(usage))
 
 
-def large_study():
-    """Overlapping tiles of a mosaic, so its scores mean nothing."""
-    folder, patches = SCRATCH / "study", sorted(data_folder().glob("pcam/*/*.png"))
-    write_mosaic(patches, folder, 116)
-    flags = "--exhaustive --mpp 0.972 --tile-size 96 --stride 24"
-    outlines = ("--annotations", folder / "outlines")
-    run_job("tile", folder / "slides", folder / "tiles", *outlines, *flags.split())
-    flags = "--downsample 1 2 --sigma 0 --repeats 1"
-    usage = job("transfer", folder / "tiles", OUT, *flags.split())
-    count = json.loads((OUT / "run.json").read_text())["counts"]["patches"]
-    work = f"`transfer {flags}` on {count:,} tiles"
-    yield Row(work, f"{usage.seconds:.0f} s", "", "", "minutes", memory(usage))
-
-
 def measure():
     yield from synth_rows()
     yield from huge_slide()
-    yield from large_study()

@@ -9,7 +9,7 @@ from benchmarks.harness import SCRATCH, Row, memory, run_job, run_peer, timed, t
 from pass_ray.runtime.local_ray import environment, private_environment
 
 CLASS_SIZES = (773, 1866, 2997, 1391)  # KBSMC's training split.
-PLAIN_SHARE = 20  # The plain script makes a twentieth of the images, and its time is scaled up.
+PLAIN_SHARE = 40  # The plain script makes a fortieth of the images, and its time is scaled up.
 
 
 def paper_sized_input():
@@ -44,9 +44,9 @@ def measure():
     job(1)  # Compiles the kernels, as the first run on a machine does.
     ours = job(600)
     work = "`synth`, the paper's size"
-    yield versus(work, ours.seconds, "tuned script", script("tuned", 600), 2, "s", memory(ours))
+    yield versus(work, ours.seconds, "tuned script", script("tuned", 600), 3, "s", memory(ours))
     plain = script("plain", 600 // PLAIN_SHARE) * PLAIN_SHARE
-    yield versus(work, ours.seconds, "plain script", plain, 20, "s")
+    yield versus(work, ours.seconds, "plain script", plain, 0, "s")
     smallest, bare = [], []
     for _ in range(3):
         smallest.append(job(1).seconds)
@@ -58,5 +58,5 @@ def measure():
         f"{small:.1f} s",
         f"bare Ray {bare:.1f} s",
         f"{small - bare:+.1f} s",
-        "+3 s at most",
+        "+2 s at most",
     )

@@ -29,7 +29,11 @@ def jobs():
     crc, pcam = data_folder() / "crc.csv", data_folder() / "pcam"
     slide, oblong = data_folder() / "slides/CMU-1-Small-Region.svs", oblong_patches()
     large, model = tissue_pyramid(40_960), OUT / "transfer"
+    idc = data_folder() / "idc"
     names = {
+        idc / "bags.csv": "153 bags of small PNGs",
+        idc / "slides": "six small slides",
+        OUT / "features": "those features",
         crc: "1,836 JPEGs of 150 px",
         pcam: "2,000 PNGs of 96 px",
         oblong: "200 PNGs of 700 x 300 px",
@@ -37,28 +41,41 @@ def jobs():
         large: "a slide of 40,960 px",
     }
     for job, inputs, flags in [
+        ("check", [crc], ""),
+        ("check", [idc / "slides"], ""),
         ("synth", [crc], "--parts 2 --per-class 50"),
         ("synth", [oblong], "--parts 64 --per-class 30 --format jpg"),
         ("tile", [slide], "--export jpg"),
         ("tile", [large], "--mpp 0.8 --tile-size 224 --export jpg"),
         ("train", [crc], _TRAINING),
         ("sweep", [crc], f"{_TRAINING} --method none rec --parts 4 --per-class 30 --seeds 1"),
-        ("features", [pcam], ""),
         ("features", [oblong], "--downsample 2 --sigma 0.1 --denoise"),
+        ("features", [slide], "--descriptor resnet50"),
+        ("features", [idc / "bags.csv"], ""),
+        ("mil", [OUT / "features"], ""),
         ("transfer", [pcam], "--downsample 1 2 --sigma 0 --repeats 1 --mpp 0.972"),
         ("predict", [model, slide], ""),
         ("predict", [model, large], ""),
+        ("train", [pcam], "--recipe frozen --mpp 0.972"),
+        ("predict", [OUT / "train", slide], ""),
     ]:
-        shown = names[inputs[-1]] + (
-            f", `{rest}`" if (rest := flags.replace(_TRAINING, "").strip()) else ""
-        )
-        yield job, shown, [*map(str, inputs), str(OUT / job), *flags.split(), "--overwrite"]
+        rest = flags.replace(_TRAINING, "").strip()
+        shown = names[inputs[-1]] + f", `{rest}`" * bool(rest)
+        if job == "predict":
+            shown += ", by that detector" if inputs[0] == model else ", by that frozen model"
+        out = [] if job == "check" else [str(OUT / job), "--overwrite"]
+        yield job, shown, [*map(str, inputs), *out, *flags.split()]
 
 
 def submit(address, *words):
     command = [PASS_RAY.with_name("ray"), "job", "submit", "--address", address]
     command += ["--working-dir", ".", "--", "python", *words]
     subprocess.run(command, cwd=ROOT, check=True, capture_output=True)
+
+
+def succeed(words):
+    if status := main(words):
+        raise RuntimeError(f"{words} gave {status}")
 
 
 def seconds(*times):
@@ -68,23 +85,22 @@ def seconds(*times):
 def measure():
     shutil.rmtree(OUT, ignore_errors=True)
     helps = [timed(subprocess.run, [PASS_RAY, "--help"], capture_output=True) for _ in range(5)]
-    yield "`--help`", "target 0.5 s", f"{np.median(helps):.2f} s", "", ""
+    yield "`--help`", "", f"{np.median(helps):.2f} s", "", ""
     with environment({"NUMBA_CACHE_DIR": str(OUT / "empty-cache")}):
         for when in ("the first run on a machine", "a later run"):
             took = run_job("demo", OUT / "demo", "--overwrite").seconds
             yield "`demo`", when, *seconds(took, None, None)
-    check = ["check", str(data_folder() / "crc.csv")]
-    every, checked = list(jobs()), run_job(*check).seconds
+    every = list(jobs())
     commands = [run_job(job, *words).seconds for job, _, words in every]
     path = {"PATH": f"{PASS_RAY.parent}:/usr/bin:/bin"}
     with private_environment() as for_init:
         with environment(for_init | path):
             address = f"http://{ray.init('local', log_to_driver=False).dashboard_url}"
-        main(check)  # The first Ray Data pass of a process starts Ray's own helpers.
-        yield "`check`", every[0][1].split(", `")[0], *seconds(checked, timed(main, check), None)
+        main(["check", *every[0][2]])  # A process's first Ray Data pass starts Ray's own helpers.
         yield "An empty script", "", *seconds(None, None, timed(submit, address, "-c", "pass"))
         for (job, shown, words), command in zip(every, commands, strict=True):
             script = f"jobs/{job}.py"
-            times = command, timed(main, [job, *words]), timed(submit, address, script, *words)
-            yield f"`{job}`", shown, *seconds(*times)
+            by_api = timed(succeed, [job, *words])
+            submitted = (ROOT / script).exists() and timed(submit, address, script, *words)
+            yield f"`{job}`", shown, *seconds(command, by_api, submitted)
         ray.shutdown(wait_for_processes=True)

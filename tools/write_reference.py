@@ -11,7 +11,10 @@ from pass_ray.cli import app
 
 DOCS = Path(__file__).parent.parent / "docs"
 NOTICE = "<!-- Made from the code by `make reference`. Edit the docstrings, not this page. -->"
-TERMS = "The [glossary](glossary.md) explains the terms."
+TERMS = (
+    "P is the number of donors in a stitched patch, and the [glossary](glossary.md) explains other "
+    "terms."
+)
 
 
 def cell(text):

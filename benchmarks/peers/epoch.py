@@ -1,11 +1,12 @@
-"""Seconds for the last of two epochs of a plain PyTorch loop with a DataLoader and imgaug."""
+"""Seconds for each epoch of a tuned PyTorch loop with imgaug.
+
+It is channels-last, has its pixels in memory and a fused optimiser, and keeps its loader's workers.
+"""
 
 import csv
 import json
-import os
 import sys
 import time
-from pathlib import Path
 
 import numpy as np
 import timm
@@ -21,21 +22,25 @@ class Patches(torch.utils.data.Dataset):
             rows = list(csv.DictReader(file))
         classes = sorted({row["label"] for row in rows})
         self.rows = [
-            (Path(table).parent / row["path"], classes.index(row["label"]))
+            (
+                np.array(Image.open(row["path"]).convert("RGB").resize((size, size))),
+                classes.index(row["label"]),
+            )
             for row in rows
             if row["split"] == split
         ]
-        self.size, self.augment = size, augment
+        self.augment = augment
 
     def __len__(self):
         return len(self.rows)
 
     def __getitem__(self, index):
-        path, target = self.rows[index]
-        image = self.augment(
-            np.array(Image.open(path).convert("RGB").resize((self.size, self.size)))
-        )
-        return (torch.tensor(image.transpose(2, 0, 1).copy()) / 255 - 0.45) / 0.225, target
+        image, target = self.rows[index]
+        return np.ascontiguousarray(self.augment(image)), target
+
+
+def as_input(images):
+    return (images.permute(0, 3, 1, 2) / 255 - 0.45) / 0.225
 
 
 if __name__ == "__main__":
@@ -44,26 +49,31 @@ if __name__ == "__main__":
         "int": [np.int8, np.int16, np.int32, np.int64],
         "uint": [np.uint8, np.uint16, np.uint32, np.uint64],
     }
-    table, size, peers_packages = sys.argv[1], int(sys.argv[2]), sys.argv[3]
+    table, backbone, size, epochs, peers_packages = sys.argv[1:]
     sys.path.append(peers_packages)  # Only imgaug comes from there: torch must be the same as ours.
-    model = timm.create_model("efficientnet_b0", num_classes=7)
-    optimiser = torch.optim.Adam(model.parameters(), 1e-4)
-    train, validation = (
-        torch.utils.data.DataLoader(
-            Patches(table, split, size, augment), 32, True, num_workers=os.cpu_count()
-        )
-        for split, augment in (("train", imgaug_recipe()), ("validation", np.asarray))
+    model = timm.create_model(backbone, num_classes=7).to(memory_format=torch.channels_last)
+    optimiser = torch.optim.Adam(model.parameters(), 1e-4, fused=True)
+    train = torch.utils.data.DataLoader(
+        Patches(table, "train", int(size), imgaug_recipe()),
+        32,
+        shuffle=True,
+        num_workers=1,
+        persistent_workers=True,
     )
-    for _ in range(2):
+    validation = torch.utils.data.DataLoader(
+        Patches(table, "validation", int(size), np.asarray), 32
+    )
+    seconds = []
+    for _ in range(int(epochs)):
         started = time.perf_counter()
         model.train()
         for images, targets in train:
             optimiser.zero_grad()
-            torch.nn.functional.cross_entropy(model(images), targets).backward()
+            torch.nn.functional.cross_entropy(model(as_input(images)), targets).backward()
             optimiser.step()
         model.eval()
-        with torch.no_grad():
-            correct = sum(
-                (model(images).argmax(1) == targets).sum() for images, targets in validation
-            )
-    print(json.dumps(time.perf_counter() - started))
+        with torch.inference_mode():
+            for images, _ in validation:
+                model(as_input(images))
+        seconds.append(time.perf_counter() - started)
+    print(json.dumps(seconds))

@@ -4,6 +4,8 @@ import json
 import sys
 
 import numpy as np
+from scipy import ndimage
+from skimage import color, feature, segmentation
 
 from benchmarks.timing import time_each
 
@@ -16,6 +18,15 @@ def explained_variation(image, labels):
     return float((sums**2 / np.bincount(labels)).sum() / (pixels**2).sum())
 
 
+def boundary_recall(image, labels):
+    """The fraction of the picture's strong edges that lie within 2 px of a superpixel's border."""
+    edges = feature.canny(color.rgb2gray(image), 3, 0.8, 0.9, use_quantiles=True)
+    distances = ndimage.distance_transform_edt(
+        ~segmentation.find_boundaries(labels, mode="inner", background=-1)
+    )
+    return float(np.mean(distances[edges] <= 2))
+
+
 def segmenter(name):
     # Compactness 50 gives both peers their best explained variation on H&E, of 10, 20, 30 and 50.
     if name == "fast-slic":
@@ -25,9 +36,7 @@ def segmenter(name):
             image
         )
     if name == "scikit-image":
-        from skimage.segmentation import slic
-
-        return lambda image: slic(image, 200, 50)
+        return lambda image: segmentation.slic(image, 200, 50)
     import cv2
 
     import pass_ray
@@ -39,5 +48,9 @@ def segmenter(name):
 if __name__ == "__main__":
     name, images = sys.argv[1], np.load(sys.argv[2])
     seconds, maps = time_each(segmenter(name), images, 1 if name == "scikit-image" else 5)
-    variation = np.mean(list(map(explained_variation, images, maps)))
-    print(json.dumps([seconds, variation, np.mean([len(np.unique(labels)) for labels in maps])]))
+    scores = {
+        "boundary recall": list(map(boundary_recall, images, maps)),
+        "explained variation": list(map(explained_variation, images, maps)),
+        "superpixels": [len(np.unique(labels)) for labels in maps],
+    }
+    print(json.dumps({"seconds": seconds, **{name: np.mean(scores[name]) for name in scores}}))
