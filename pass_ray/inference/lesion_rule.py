@@ -13,8 +13,8 @@ from scipy import special
 from pass_ray.evaluation.held_out import HeldOutScores
 from pass_ray.inference.tile_grid import TileGrid
 
-CALLED_RATE = 0.05  # Of normal slides.
-SUSPECTED_RATE = 0.25  # Of normal slides, with those that are called.
+_CALLED_RATE = 0.05  # Of normal slides.
+_SUSPECTED_RATE = 0.25  # Of normal slides, with those that are called.
 _LEAST_PROBABILITY = 1e-6  # Beyond this a model is merely saturated.
 # The fraction of an error's variance that near tiles share, which averaging them can't remove.
 # Measured on the held-out normal tiles of 200 breast cancer patients.
@@ -76,7 +76,12 @@ class LesionRule:
 
     @classmethod
     def of(
-        cls, grid: TileGrid, normal: np.ndarray, threshold: float, rate: float = CALLED_RATE
+        cls,
+        grid: TileGrid,
+        normal: np.ndarray,
+        threshold: float,
+        rate: float = _CALLED_RATE,
+        highest: float = np.inf,
     ) -> "LesionRule":
         """Set the cuts so that about the fraction `rate` of normal slides has a lesion.
 
@@ -85,6 +90,7 @@ class LesionRule:
             normal: The model's evidence on held-out normal tiles. If there is too little, the cuts
                 are fixed, and promise no rate.
             threshold: The probability at a lesion's border.
+            highest: The most that `rate` may ask of an average over neighbours.
         """
         border = float(special.logit(np.clip(threshold, 1e-9, 1 - 1e-9)))
         calibrated = can_calibrate(normal)
@@ -97,8 +103,21 @@ class LesionRule:
             variance = _SHARED_ERROR + (1 - _SHARED_ERROR) * noise_left
             by_chance = _quantiles(normal, np.sqrt(variance) * -special.ndtri(rate / independent))
             beyond_normal = by_chance[-1]
+            by_chance[:-1] = np.minimum(by_chance[:-1], highest)
             cuts = np.maximum(cuts, by_chance)
         return cls(grid, border, float(beyond_normal), float(cuts[-1]), cuts[:-1])
+
+    @classmethod
+    def wary(
+        cls, grid: TileGrid, normal: np.ndarray, diseased: np.ndarray, threshold: float
+    ) -> "LesionRule":
+        """The rule that a slide must fail, to be cleared.
+
+        A weak model's normal tissue reaches higher by chance than its lesions do, so a rate alone
+        would clear every slide. No cut is above its median evidence on held-out `diseased` tiles.
+        """
+        typical = float(np.median(diseased)) if len(diseased) else np.inf
+        return cls.of(grid, normal, threshold, _SUSPECTED_RATE, typical)
 
     def __call__(self, own: np.ndarray, smoothed: np.ndarray) -> Lesions:
         """From each tile's `own` evidence, and its average over neighbours."""

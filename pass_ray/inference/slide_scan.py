@@ -14,8 +14,6 @@ from pass_ray.data.feature_store import View
 from pass_ray.data.predictions import PREDICTION_SCHEMA, probabilities_of
 from pass_ray.inference.cascade import FEWEST_TILES, Correction, doubtful_tiles, is_probe
 from pass_ray.inference.lesion_rule import (
-    CALLED_RATE,
-    SUSPECTED_RATE,
     LesionRule,
     held_out_evidence,
     log_odds,
@@ -93,7 +91,7 @@ class ScannedSlide:
     def to_read_again(self, detector: Any) -> pd.Series:
         """The ids of the screened tiles whose full reading could change lesions or status."""
         settings = self.plan.settings
-        rule = self._rule(CALLED_RATE)
+        rule, _ = self._rules
         # Held-out lesion tiles show how low the screen puts those that could stand alone.
         _, lesion_tiles = self._held_out
         standing = np.mean(lesion_tiles > rule.lone_cut) if len(lesion_tiles) else 1.0
@@ -103,8 +101,9 @@ class ScannedSlide:
             for number in self.plan.positive
         )
         may_stand_alone = special.expit(self.rows["screen"].to_numpy()) >= floor
-        rules = (rule, self._rule(SUSPECTED_RATE))
-        doubtful = doubtful_tiles(rules, self._correction(), settings.sensitivity, may_stand_alone)
+        doubtful = doubtful_tiles(
+            self._rules, self._correction(), settings.sensitivity, may_stand_alone
+        )
         return self.rows["id"][doubtful & self.is_screened]
 
     def update(self, read_again: pa.Table) -> None:
@@ -119,17 +118,21 @@ class ScannedSlide:
         if self.is_screened.any():
             own = np.where(self.is_screened, self._correction().expected, own)
         classes = self.plan.config.classes
-        rule = self._rule(CALLED_RATE)
-        wary = self._rule(SUSPECTED_RATE)
-        return SlideMap(rule, wary, classes, self.plan.positive, self.probabilities, own)
+        return SlideMap(*self._rules, classes, self.plan.positive, self.probabilities, own)
 
     @cached_property
     def _held_out(self) -> tuple[np.ndarray, np.ndarray]:
         return held_out_evidence(self.plan.config.held_out, self.plan.positive)
 
-    def _rule(self, rate: float) -> LesionRule:
-        normal, _ = self._held_out
-        return LesionRule.of(self.grid, normal, self.plan.settings.threshold, rate)
+    @cached_property
+    def _rules(self) -> tuple[LesionRule, LesionRule]:
+        """The one that calls a slide, and the wary one."""
+        normal, diseased = self._held_out
+        threshold = self.plan.settings.threshold
+        return (
+            LesionRule.of(self.grid, normal, threshold),
+            LesionRule.wary(self.grid, normal, diseased, threshold),
+        )
 
     def _correction(self) -> Correction:
         probes = np.flatnonzero(self.rows["probe"])

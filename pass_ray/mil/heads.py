@@ -69,13 +69,16 @@ def fit_mean_pooling(
     spread = means.std(0)
     spread[spread < 1e-6] = np.inf  # A constant gets no weight.
     standard = (means - means.mean(0)) / spread
+    # The weights lie in the span of the bags, which are often far fewer than the features.
+    axes = np.linalg.qr(standard.T)[0]
+    standard = standard @ axes
 
     def fit(rows: np.ndarray, penalty: float) -> Affine:
         model = LogisticRegression(
             C=1 / (penalty * len(spread)), class_weight="balanced", max_iter=300
         )
         model.fit(standard[rows], targets[rows])
-        weights = model.coef_.T / spread[:, None]
+        weights = axes @ model.coef_.T / spread[:, None]
         logits = Affine(weights, model.intercept_ - means.mean(0) @ weights)
         is_binary = len(model.classes_) == 2
         return logits.then(Affine(np.array([[0.0, 1.0]]), np.zeros(2))) if is_binary else logits

@@ -50,7 +50,7 @@ _OUTPUTS = [
     *MODEL_OUTPUTS,
 ]
 _DETECTOR_KEY = "detector"
-_MOST_ROWS = 1_000_000  # More would narrow no interval, and each takes 120 KB at the defaults.
+_MOST_ROWS = 500_000  # More would narrow no interval, and each takes 120 KB at the defaults.
 _SAMPLE_ROWS = 1000
 
 

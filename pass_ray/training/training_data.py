@@ -19,7 +19,7 @@ from pass_ray.settings import SynthSettings
 from pass_ray.settings.train import LearningSettings
 
 _LARGEST_DEFAULT_SIDE = 512  # The stitching paper's.
-MOST_ROWS = 400_000  # Tiles whose rows fit, with torch, in a driver of 2 GB.
+MOST_ROWS = 300_000  # Tiles whose rows fit, with torch, in a driver of 2 GB.
 _TRAINING_FRACTION = 0.75  # Of a sample. More held-out tiles would narrow no interval.
 _SMALLEST_SIDE = 32  # A CNN halves its input five times.
 

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import ndimage
 
-from pass_ray.inference.lesion_rule import SUSPECTED_RATE, LesionRule, log_odds
+from pass_ray.inference.lesion_rule import LesionRule, log_odds
 from pass_ray.inference.slide_map import SlideMap
 from pass_ray.inference.tile_grid import TileGrid
 
@@ -14,13 +14,13 @@ def grid_of(mask, step=10, extent=10, first=0):
     return TileGrid.of(first + np.argwhere(mask)[:, ::-1] * step, step, extent)
 
 
-def map_of(chances, normal=CLEAN, classes=("normal", "tumor"), positive=(1,), **sizes):
+def map_of(chances, normal=CLEAN, classes=("normal", "tumor"), positive=(1,), diseased=(), **sizes):
     """`chances` is (rows, columns) for tumour, or (rows, columns, classes)."""
     if chances.ndim == 2:
         chances = np.dstack([1 - chances, chances])
     tissue = ~np.isnan(chances[..., 0])
     rule = LesionRule.of(grid_of(tissue, **sizes), normal, 0.5)
-    wary = LesionRule.of(rule.grid, normal, 0.5, SUSPECTED_RATE)
+    wary = LesionRule.wary(rule.grid, normal, diseased, 0.5)
     return SlideMap(
         rule, wary, classes, positive, chances[tissue], log_odds(chances[tissue], positive)
     )

@@ -89,6 +89,16 @@ def test_a_weak_models_slide_is_called_suspected_or_cleared_by_its_evidence():
     assert [status(level) for level in (1, 2.5, 4)] == ["normal", "suspicious", "tumor"]
 
 
+@pytest.mark.parametrize("side", [30, 300])
+def test_tissue_that_scores_as_the_models_tumour_does_is_never_cleared(side):
+    rng = np.random.default_rng(0)
+    held_out = {"normal": rng.normal(-1, 2, 20_000), "diseased": rng.normal(1, 2, 5000)}
+    evidence = np.full((side, side), -1.0)
+    assert map_of(expit(evidence), **held_out).status == "normal"
+    evidence[8:20, 8:20] = 1.2
+    assert map_of(expit(evidence), **held_out).status == "suspicious"
+
+
 def test_overlapping_tiles_give_the_same_lesion_more_finely():
     truth = shapely.Point(203, 197).buffer(85)
 
