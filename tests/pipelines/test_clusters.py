@@ -4,12 +4,15 @@ from contextlib import suppress
 
 import psutil
 import yaml
+from ray.autoscaler._private.fake_multi_node import node_provider
 
 from pass_ray.runtime.local_ray import private_environment
+from pass_ray.runtime.resources import GPU_POOL, POOL_LABEL
 from tests.making import BIN, ROOT, free_port, listening, wait_until
 
 
-def test_a_submitted_job_grows_an_empty_cluster_which_then_shrinks(patches, tmp_path):
+def test_a_submitted_job_grows_only_the_cpu_pool_which_then_shrinks(patches, tmp_path):
+    """The job could use more CPUs than that pool has, and the GPU pool has some."""
     nothing = [
         "initialization_commands",
         "setup_commands",
@@ -25,15 +28,25 @@ def test_a_submitted_job_grows_an_empty_cluster_which_then_shrinks(patches, tmp_
         "idle_timeout_minutes": 0.05,
         "upscaling_speed": 1.0,
         "provider": {
-            "type": "fake_multinode",
+            "type": "external",  # As "fake_multinode" it needs a file that Ray's wheel lacks.
+            "module": f"{node_provider.__name__}.FakeMultiNodeProvider",
             "use_node_id_as_ip": True,
             "disable_node_updaters": True,
             "disable_launch_config_check": True,
+            "launch_multiple": True,
+            "head_node_id": node_provider.FAKE_HEAD_NODE_ID,
         },
         "head_node_type": "ray.head.default",
         "available_node_types": {
             "ray.head.default": {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0},
-            "cpu": {"resources": {"CPU": 1}, "node_config": {}, "min_workers": 0, "max_workers": 2},
+            "cpu": {"resources": {"CPU": 1}, "node_config": {}, "min_workers": 0, "max_workers": 1},
+            "gpu": {
+                "resources": {"CPU": 2, "GPU": 1},
+                "labels": {POOL_LABEL: GPU_POOL},
+                "node_config": {},
+                "min_workers": 0,
+                "max_workers": 1,
+            },
         },
         "auth": {},
         "docker": {},
@@ -51,7 +64,9 @@ def test_a_submitted_job_grows_an_empty_cluster_which_then_shrinks(patches, tmp_
             | for_init
             | {
                 "RAY_FAKE_CLUSTER": "1",
-                "RAY_enable_autoscaler_v2": "0",
+                "RAY_enable_autoscaler_v2": "1",
+                "RAY_CLOUD_INSTANCE_ID": node_provider.FAKE_HEAD_NODE_ID,
+                "RAY_OVERRIDE_NODE_ID_FOR_TESTING": node_provider.FAKE_HEAD_NODE_ID,
                 "AUTOSCALER_UPDATE_INTERVAL_S": "1",
                 "RAY_TMPDIR": for_init["HOME"],
                 "PASS_RAY_RESULTS": str(tmp_path / "results"),
@@ -71,12 +86,17 @@ def test_a_submitted_job_grows_an_empty_cluster_which_then_shrinks(patches, tmp_
             [BIN / "ray", *start], cwd=ROOT, env=variables, stdout=subprocess.DEVNULL
         )
 
+        launched = set()
+
         def nodes():
             with suppress(psutil.Error):
-                return sum(
-                    child.name() == "raylet" and child.status() != psutil.STATUS_ZOMBIE
+                raylets = [
+                    " ".join(child.cmdline())
                     for child in head.children(True)
-                )
+                    if child.name() == "raylet" and child.status() != psutil.STATUS_ZOMBIE
+                ]
+                launched.update(raylets)
+                return len(raylets)
 
         try:
             wait_until(lambda: listening(dashboard) and nodes() == 1, 90)
@@ -90,14 +110,16 @@ def test_a_submitted_job_grows_an_empty_cluster_which_then_shrinks(patches, tmp_
                 patches,
                 "out",
                 "--per-class",
-                "300",
+                "3000",
             ]
             job = subprocess.Popen([BIN / "ray", *submit], env=variables)
             wait_until(lambda: (nodes() or 0) > 1 or job.poll() is not None)
             assert job.poll() is None
-            assert job.wait(240) == 0
-            assert len(list(tmp_path.glob("results/out/images/*/*.png"))) == 600
+            wait_until(lambda: nodes() and job.poll() is not None)
+            assert job.returncode == 0
+            assert len(list(tmp_path.glob("results/out/images/*/*.png"))) == 6000
             wait_until(lambda: nodes() == 1)
+            assert not [line for line in launched if "GPU,1" in line]
         finally:
             for process in [*head.children(True), head]:
                 with suppress(psutil.Error):
