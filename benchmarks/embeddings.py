@@ -48,12 +48,14 @@ def run_features(slide, name, precision):
     return usage, tiles, rounds * batch / seconds
 
 
-def cosines(name, precision, patches):
-    found, full = (
-        load_encoder(name, precision=each).encode(patches) for each in (precision, "full")
-    )
+def cosines(name, patches):
+    """Of the very encoder that the last job stored, whose precision it also names."""
+    store = SCRATCH / "out"
+    found = load_encoder(store).encode(patches)
+    full = load_encoder(name, precision="full").encode(patches)
+    precision = json.loads((store / "run.json").read_text())["precision"]
     each = (found * full).sum(1) / np.linalg.norm(found, axis=1) / np.linalg.norm(full, axis=1)
-    return f"cosine to float32: least {each.min():.4f}, mean {each.mean():.4f}"
+    return f"{precision}; cosine to float32: least {each.min():.4f}, mean {each.mean():.4f}"
 
 
 def steady(work, ours, peer, target, quality):
@@ -74,7 +76,7 @@ def measure_model(title, name, precisions=PRECISIONS):
             mock.patch.dict(os.environ, PASS_RAY_CACHE=cache),
         ):
             usage, tiles, rate = run_features(tissue_pyramid(side), name, precision)
-            quality = cosines(name, precision, patches) if precision != "full" else ""
+            quality = cosines(name, patches) if precision != "full" else ""
         if precision == "auto":
             quality += f"; {rate / peer['amp_rate']:.1f}x LazySlide with `amp=True` in bfloat16"
         work = f"{title}, `--precision {precision}`, steady"

@@ -89,3 +89,4 @@ def _finish(axes: Any, title: str, xlabel: str, ticks: Sequence[int]) -> None:
     axes.set(xlabel=xlabel, ylabel="Balanced accuracy (%)")
     axes.set_title(title, fontsize="medium")
     axes.set_xticks(range(len(ticks)), ticks)
+    axes.set_xlim(-0.4, len(ticks) - 0.4)
