@@ -6,12 +6,13 @@ tests/runtime/test_ray_internals.py fails if Ray changes one. They are why its v
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from typing import Any
 
 import psutil
 import ray
+from ray.exceptions import ActorHandleNotFoundError
 
 LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # On any system, despite its name.
 NO_REPORTING = {"RAY_USAGE_STATS_REPORT_URL": "disabled", "RAY_DATA_USAGE_DISABLED": "1"}
@@ -65,7 +66,8 @@ def end_actors(tag: str) -> None:
     for actor in actors:
         if actor["State"] != "DEAD":
             identity = ray.ActorID.from_hex(actor["ActorID"])
-            worker.core_worker.kill_actor(identity, True)
+            with suppress(ActorHandleNotFoundError):  # Another actor owns it, and takes it along.
+                worker.core_worker.kill_actor(identity, True)
     started = [actor for actor in actors if actor["Pid"]]
     here = [actor for actor in started if actor["Address"]["NodeID"] == context.get_node_id()]
     deadline = time.monotonic() + _EXIT_TIMEOUT_SECONDS

@@ -1,10 +1,13 @@
 """Each undocumented name and variable is still Ray's, is used in one module, and is in the docs."""
 
 import inspect
+import os
 import re
+import threading
 from functools import cache
 from pathlib import Path
 
+import psutil
 import pytest
 import ray
 
@@ -81,3 +84,24 @@ def test_end_actors_ends_those_with_the_tag_alone(cluster):
     ray_internals.end_actors("Tagged")
     assert not ray_workers("Tagged")
     assert ray.get(actors[1].ping.remote())
+
+
+def test_an_actor_that_another_owns_is_waited_for(cluster):
+    """As a sweep's warm workers are, which Tune's actors own."""
+
+    @ray.remote(num_cpus=0)
+    class Owned:
+        def pid(self):
+            return os.getpid()
+
+    @ray.remote(num_cpus=0)
+    class Owner:
+        def start(self):
+            self.owned = Owned.remote()
+            return ray.get(self.owned.pid.remote())
+
+    owner = Owner.remote()
+    process = psutil.Process(ray.get(owner.start.remote()))
+    threading.Timer(0.5, ray.kill, [owner]).start()
+    ray_internals.end_actors("Owned")
+    assert not ray_internals._is_running(process.pid)
