@@ -25,8 +25,11 @@ from pass_ray.settings import SynthSettings
 class ManifestSource:
     """The labelled patches of one split of DATA, at the size of its training patches."""
 
-    def __init__(self, data: storage.PathLike, split: str, settings: SynthSettings) -> None:
-        rows = load_manifest(storage.absolute(data))
+    def __init__(
+        self, data: storage.PathLike | pd.DataFrame, split: str, settings: SynthSettings
+    ) -> None:
+        located = data if isinstance(data, pd.DataFrame) else storage.absolute(data)
+        rows = load_manifest(located, settings)
         train = training_rows(rows)
         self._size = working_size(commonest_size(train, announce=not settings.size), settings.size)
         if split == TRAIN:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from PIL import Image
 from torch import distributed, nn
@@ -48,7 +49,7 @@ class StitchedDataset(Dataset[tuple[Any, int]]):
 
     def __init__(
         self,
-        data: storage.PathLike | Dataset[Any],
+        data: storage.PathLike | pd.DataFrame | Dataset[Any],
         *,
         split: str = TRAIN,
         augment: bool | None = None,
@@ -58,7 +59,7 @@ class StitchedDataset(Dataset[tuple[Any, int]]):
         chosen = SynthSettings(**settings)
         split = split_name(split)
         self._source: ManifestSource | WrappedSource
-        if isinstance(data, (str, os.PathLike)):
+        if isinstance(data, (str, os.PathLike, pd.DataFrame)):
             self._source = ManifestSource(data, split, chosen)
         else:
             self._source = WrappedSource(data, split, chosen)

@@ -2,6 +2,7 @@ import copy
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from torch.utils.data import DataLoader, TensorDataset
@@ -114,3 +115,15 @@ def test_an_image_folder_keeps_its_classes_and_must_not_be_normalised(patches):
     normalise = v1.Compose([v1.ToTensor(), v1.Normalize(0.5, 0.1)])
     with pytest.raises(InputError, match="Move its normalisation"):
         StitchedDataset(datasets.ImageFolder(patches, normalise))
+
+
+def test_a_dataframe_with_columns_of_its_own_gives_what_its_folders_do(patches):
+    files = sorted(patches.glob("*/*"))
+    table = pd.DataFrame(
+        [(f"{file.parent.name}/{file.name}", str(file), file.parent.name) for file in files],
+        columns=["id", "path", "grade"],
+    )
+    listed = StitchedDataset(table, per_class=2, column=("label=grade",))
+    in_folders = StitchedDataset(patches, per_class=2)
+    assert (len(listed), listed.classes) == (16, ["a", "b"])
+    assert all(torch.equal(listed[index][0], in_folders[index][0]) for index in range(16))
