@@ -34,7 +34,7 @@ def jobs():
         idc / "bags.csv": "153 bags of small PNGs",
         idc / "slides": "six small slides",
         OUT / "features": "those features",
-        crc: "1,836 JPEGs of 150 px",
+        crc: "1,836 PNGs of 150 px",
         pcam: "2,000 PNGs of 96 px",
         oblong: "200 PNGs of 700 x 300 px",
         slide: "a slide of 2,220 x 2,967 px",
