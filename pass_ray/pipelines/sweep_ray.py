@@ -4,6 +4,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, fields, replace
+from pathlib import Path
 from typing import Any
 
 import ray
@@ -137,7 +138,8 @@ class _Watcher(tune.Callback):
         self._end(trial, Outcome("stopped") if trial.trial_id in self._stopped else None)
 
     def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
-        cause = str(trial.get_pickled_error() or trial.get_error()).strip().splitlines()[-3:]
+        # Tune's `get_error` reads a copy of this file that it may not have made yet.
+        cause = Path(trial.error_file).read_text().strip().splitlines()[-3:]
         self._end(trial, Outcome("failed", error=" ".join(cause), retry=True))
 
     def _end(self, trial: Any, unfinished: Outcome | None) -> None:
