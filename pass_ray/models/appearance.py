@@ -51,6 +51,7 @@ class Appearance:
 
 def _sample(rows: pd.DataFrame) -> pd.DataFrame:
     """Rows drawn at random, but from only a few of the slides that would be fetched whole."""
+    rows = rows.sort_values("id")
     sample = _drawn(rows)
     remote = list(filter(storage.is_remote, sample["path"][is_box(sample)].unique()))
     if len(remote) <= _MOST_COPIED_SLIDES:
@@ -64,7 +65,7 @@ def _sample(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def _drawn(rows: pd.DataFrame) -> pd.DataFrame:
-    return rows.sort_values("id").sample(min(len(rows), _SAMPLE), random_state=0)
+    return rows.sample(min(len(rows), _SAMPLE), random_state=0)
 
 
 def stain_hues(images: Sequence[np.ndarray]) -> np.ndarray:

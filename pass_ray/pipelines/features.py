@@ -86,9 +86,11 @@ def features(
         run.record["sources"] = source.sources()
         results = run.result_shards(keys, MANIFEST_FILE)
         encoder_file = plan.stage_encoder(run)
-        if results.pending():
+        if pending := results.pending():
             with connect(options, run, inputs.files) as session:
-                _describe(source, plan, views, results, run, session, bool(settings.export))
+                _describe(
+                    source, plan, views, pending, results, run, session, bool(settings.export)
+                )
         calibration_file = plan.calibration_file(run) if kept_precision(run) == "qint8" else None
         for name, path in ((ENCODER_FILE, encoder_file), (CALIBRATION_FILE, calibration_file)):
             if path:
@@ -103,12 +105,13 @@ def _describe(
     source: PatchInput | SlideInput,
     plan: FeaturePlan,
     views: Sequence[View],
+    pending: Sequence[str],
     results: ShardStore,
     run: Run,
     session: Session,
     exports: bool,
 ) -> None:
-    """Complete `results`. Slides that must be copied go last, once the precision is chosen."""
+    """Write the `pending` shards. Slides to be copied go last, once the precision is chosen."""
 
     def complete(keys: Sequence[str]) -> FileComputer:
         files = source.files(keys, run, session)
@@ -122,7 +125,6 @@ def _describe(
                 results.write(key, shard)
         return computer
 
-    pending = results.pending()
     if isinstance(source, PatchInput):
         complete(pending)
         return
